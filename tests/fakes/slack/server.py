@@ -1,0 +1,119 @@
+"""What a test can do to the fake Slack: set the scene, act as a person, and break things."""
+
+from tests.fakes.chat import FakeChat, Place, listed, on_loop
+from tests.fakes.slack import methods, rules
+from tests.fakes.slack.api import WebApi
+from tests.fakes.slack.interactions import Interactions
+from tests.fakes.slack.socket_mode import SocketMode
+from tests.fakes.slack.workspace import TEAM_ID, Workspace
+
+
+class FakeSlack(FakeChat):
+    name = "slack"
+    team_id = TEAM_ID
+
+    def __init__(self, latency_s=0, rate_limits=False, scopes=methods.SCOPES):
+        super().__init__(latency_s, rate_limits)
+        self.token = "xoxb-dummy-bot-token-for-tests-only"
+        self.app_token = "xapp-dummy-app-token-for-tests-only"
+        self.scopes = set(scopes)
+        self.page_size = 15  # Less than clients ask for, so that they must follow cursors.
+        self.stream_life_s = 300
+        self.workspace = Workspace(self)
+        self.socket_mode = SocketMode(self)
+        self.interactions = Interactions(self)
+        self.web_api = WebApi(self)
+        self.bot = self.workspace.add_user("roadie", bot=True)
+        self.owner = self.workspace.add_user("owner", admin=True)
+
+    def malformed(self, problem):
+        return rules.invalid("invalid_arguments", problem)
+
+    def throttled(self, window, blame):
+        return methods.throttled(window, blame)
+
+    @property
+    def env(self):
+        return {
+            "ROADIE_SLACK_BOT_TOKEN": self.token,
+            "ROADIE_SLACK_APP_TOKEN": self.app_token,
+            "ROADIE_SLACK_API_URL": f"{self.url}/api/",
+        }
+
+    def title(self, place):
+        """The name of a channel. Slack's threads have none."""
+        return None if place.thread else self.workspace.channels[place.channel].name
+
+    # The scene. Roles, categories and forums are accepted so that one test can run on every platform.
+
+    @on_loop
+    def add_user(self, name, roles=(), admin=False, bot=False):
+        return self.workspace.add_user(name, admin, bot)
+
+    @on_loop
+    def add_channel(self, name, category=None, forum=False):
+        return Place(self.workspace.add_channel(name).id)
+
+    @on_loop
+    def add_dm(self, user):
+        return Place(self.workspace.dm(user).id)
+
+    # What people do.
+
+    @on_loop
+    def say(self, place, text, user=None, mention=False, files=None, age_s=0, voice=False, reply_to=None):
+        """Write a message. Slack's only form of reply is the thread, so `reply_to` changes nothing."""
+        assert place.channel in self.workspace.channels, f"{place} does not exist"
+        assert not place.thread or place.thread in self.by_id, f"{place} does not exist"
+        text = f"<@{self.bot.id}> {text}".strip() if mention else text
+        message = self.workspace.draft(place, user or self.owner, age_s, text=rules.as_typed(text))
+        message.files = dict(files or ({"audio_message.m4a": b"\0\0\0\x18ftypM4A "} if voice else {}))
+        if message.files:
+            attached = [self.workspace.attach(name, content) for name, content in message.files.items()]
+            if voice:
+                attached[0] |= {"subtype": "slack_audio", "media_display_type": "audio", "duration_ms": 1000}
+            message.wire |= {"subtype": "file_share", "files": attached}
+        message.pings = rules.pings(message.wire["text"], [])
+        message.show(text)
+        self.workspace.publish(message)
+        return message
+
+    @on_loop
+    def redeliver(self, message):
+        self.workspace.announce(message, retry=True)
+
+    def open_thread(self, message):
+        """A Slack thread needs no opening: it is there with its first reply."""
+        return message.thread
+
+    @on_loop
+    def slash(self, place, name, text="", user=None):
+        return self.interactions.slash(place, name, text, user or self.owner)
+
+    @on_loop
+    def click(self, message, label, user=None):
+        return self.interactions.click(message, label, user or self.owner)
+
+    @on_loop
+    def choose(self, message, labels, user=None):
+        return self.interactions.choose(message, listed(labels), user or self.owner)
+
+    @on_loop
+    def submit(self, dialog, values, user=None, files=None):
+        """Fill in a dialog; `values` is keyed by the inputs' labels or ids."""
+        return self.interactions.submit(dialog, values, user or dialog.opener.user, files or {})
+
+    # Faults.
+
+    @on_loop
+    def ask_reconnect(self, reason="refresh_requested"):
+        self.socket_mode.disconnect(reason)
+
+    @on_loop
+    def delete_message(self, message):
+        self.workspace.delete(message)
+
+    @on_loop
+    def delete_thread(self, place):
+        """Delete a thread for the client, with its first message. Tests can still read its replies."""
+        self.workspace.delete(self.by_id[place.thread])
