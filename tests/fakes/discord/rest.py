@@ -87,13 +87,15 @@ class Rest:
 
     def _authenticate(self, call):
         headers = call.request.headers
-        if not re.match(r"DiscordBot \(\S+,? \S+\)", headers.get("User-Agent", "")):
-            raise error(403, 40333, "The User-Agent must be DiscordBot (url, version)", blame=True)
-        needs_token = "token" not in call.path and call.route != "GET /gateway"
-        if needs_token and headers.get("Authorization") != f"Bot {self._chat.token}":
-            raise error(401, 0, "401: Unauthorized", blame=not headers.get("Authorization", "").startswith("Bot "))
         if call.path.get("application") not in (None, self._chat.application_id):
             raise error(404, 10002, "Unknown Application", blame=True)
+        # An interaction's token is all that its routes need: discord.py sends them no User-Agent of its own.
+        if "token" in call.path:
+            return
+        if not re.match(r"DiscordBot \(\S+,? \S+\)", headers.get("User-Agent", "")):
+            raise error(403, 40333, "The User-Agent must be DiscordBot (url, version)", blame=True)
+        if call.route != "GET /gateway" and headers.get("Authorization") != f"Bot {self._chat.token}":
+            raise error(401, 0, "401: Unauthorized", blame=not headers.get("Authorization", "").startswith("Bot "))
 
     def _place(self, call):
         channel = self._guilds.channels.get(call.path.get("channel"))
