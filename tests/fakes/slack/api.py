@@ -25,6 +25,7 @@ class WebApi:
             "apps.connections.open": lambda body: {"url": chat.socket_mode.new_url()},
             "auth.test": self._auth_test,
             "users.info": lambda body: {"user": self._workspace.user_json(self._user(body["user"]))},
+            "users.list": lambda body: {"members": [*map(self._workspace.user_json, self._workspace.users.values())]},
             "conversations.info": self._info,
             "conversations.history": self._history,
             "conversations.replies": self._replies,

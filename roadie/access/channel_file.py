@@ -1,0 +1,101 @@
+"""The channel file. It is read again when it changes, and an invalid version leaves the last valid one in force."""
+
+import logging
+import os
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+from roadie.access.policy import Entry, Policies
+from roadie.access.yaml_reader import Value, unknown
+from roadie.errors import UsageError
+
+log = logging.getLogger(__name__)
+
+
+class ChannelFile:
+    def __init__(self, path: Path, is_required: bool) -> None:
+        """Raises `UsageError` if the file is invalid, or required and missing."""
+        self.path = path
+        self.problem = ""
+        self._version = self._stat()
+        self._policies = load(path) if is_required or self._version else Policies()
+
+    @property
+    def policies(self) -> Policies:
+        if (version := self._stat()) != self._version:
+            self._version = version
+            try:
+                self._policies, self.problem = load(self.path), ""
+                log.info("read %s again", self.path)
+            except UsageError as error:
+                self.problem = str(error)
+                log.error("%s\nThe last valid version stays in force.", error)
+        return self._policies
+
+    def _stat(self) -> tuple[int, ...]:
+        try:
+            stat = os.stat(self.path)
+        except OSError:
+            return ()
+        return stat.st_ino, stat.st_mtime_ns, stat.st_size
+
+
+def load(path: Path) -> Policies:
+    sections = Value.read(path).entries(("projects", "channels"))
+    projects = {name: _settings(value.entries(SETTINGS)) for name, value in _section(sections, "projects").items()}
+    channels: dict[str, Entry] = {}
+    for key, value in _section(sections, "channels").items():
+        if (name := _channel_key(key, value)) in channels:
+            raise value.error("this channel is given twice")
+        channels[name] = _channel(value, projects)
+    if channels and not any("directory" in entry for entry in channels.values()):
+        answered = [key for key, entry in channels.items() if entry.get("respond") != "never"]
+        if answered:
+            raise sections["channels"].error(f"{answered[0]} needs a `directory`, or a `project` that has one")
+    return Policies(channels)
+
+
+def _section(sections: Mapping[str, Value], name: str) -> dict[str, Value]:
+    return sections[name].entries() if name in sections else {}
+
+
+def _channel_key(key: str, value: Value) -> str:
+    platform, colon, name = key.rpartition(":")
+    if name.startswith("#"):
+        raise value.error("give the channel's id, not its name")
+    return platform.strip().lower() + colon + name.strip()
+
+
+def _channel(value: Value, projects: Mapping[str, Entry]) -> Entry:
+    entries = value.entries((*SETTINGS, "project"))
+    if not (project := entries.pop("project", None)):
+        return _settings(entries)
+    if project.text() not in projects:
+        raise project.error(unknown("project", project.text(), projects))
+    return {**projects[project.text()], "project": project.text(), **_settings(entries)}
+
+
+def _settings(entries: Mapping[str, Value]) -> Entry:
+    return {key: SETTINGS[key](value) for key, value in entries.items()}
+
+
+def _people(value: Value) -> tuple[str, ...]:
+    people = []
+    for item in value.each():
+        kind, colon, name = (part.strip() for part in item.tagged().partition(":"))
+        person = kind.lower() + colon + name
+        if person not in ("owner", "everyone") and not (kind.lower() in ("user", "role") and name):
+            raise item.error(f'"{item.tagged()}" is not one of: owner, everyone, user:ID, role:NAME')
+        if "," in name:
+            raise item.error(f'"{item.tagged()}" names several people; write a list, as in [owner, "user:ID"]')
+        people.append(person)
+    return tuple(people)
+
+
+SETTINGS: dict[str, Callable[[Value], Any]] = {
+    "directory": Value.path,
+    "who": _people,
+    "respond": lambda value: value.choice(("always", "mention", "never")),
+    "model": Value.text,
+}

@@ -1,0 +1,49 @@
+"""Whom a channel admits, and with which capabilities."""
+
+from enum import StrEnum
+
+from roadie.access.policy import Policy
+from roadie.chat.types import Actor
+
+
+class Capability(StrEnum):
+    SESSIONS = "sessions"
+    SHELL = "shell"
+    ADMIN = "admin"
+
+
+Capabilities = frozenset[Capability]
+
+NOBODY: Capabilities = frozenset()
+GUEST = frozenset({Capability.SESSIONS})
+TEAM = GUEST | {Capability.SHELL}
+ADMIN = TEAM | {Capability.ADMIN}
+
+TEAM_ROLE = "roadie"
+BLOCKING_ROLE = "no-roadie"
+
+
+def capabilities(policy: Policy, actor: Actor) -> Capabilities:
+    if actor.rank == "host":
+        return ADMIN
+    if BLOCKING_ROLE in actor.roles:
+        return NOBODY
+    if policy.who is None:
+        if actor.rank != "member" and not actor.is_bot:
+            return ADMIN
+        return TEAM if TEAM_ROLE in actor.roles else NOBODY
+    return NOBODY.union(*(_granted_by(entry, actor) for entry in policy.who))
+
+
+def _granted_by(entry: str, actor: Actor) -> Capabilities:
+    kind, _, name = entry.partition(":")
+    match kind:
+        case "owner" if actor.rank == "owner":
+            return ADMIN
+        case "user" if name in (actor.id, f"{actor.platform}:{actor.id}"):
+            return TEAM
+        case "role" if name.casefold() in actor.roles:
+            return TEAM
+        case "everyone" if not actor.is_bot:
+            return GUEST
+    return NOBODY

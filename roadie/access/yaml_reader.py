@@ -1,0 +1,141 @@
+"""Read YAML or JSON that a person typed.
+
+Every scalar stays the text it was written as, since YAML's own types would turn an id into a lossy float and `no`
+into false. Every mistake names its file and line.
+"""
+
+import difflib
+from collections.abc import Collection, Iterator
+from pathlib import Path
+
+import yaml
+
+from roadie import limits
+from roadie.errors import UsageError
+
+_Loader = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
+DEEPEST = 20
+
+
+class Value:
+    def __init__(self, node: yaml.Node, path: Path, name: str = "") -> None:
+        self._node = node
+        self._path = path
+        self._name = name
+
+    @classmethod
+    def read(cls, path: Path) -> "Value":
+        try:
+            with path.open("rb") as file:
+                data = file.read(limits.CONFIG_BYTES + 1)
+        except OSError as error:
+            raise UsageError(f"{path}: {error.strerror}") from None
+        if len(data) > limits.CONFIG_BYTES:
+            raise UsageError(f"{path} is over the limit of 1 MB.")
+        try:
+            _check_expanded_size(data, path)
+            node = yaml.compose(data, _Loader)
+        except yaml.YAMLError as error:
+            raise UsageError(_describe(error, path)) from None
+        return cls(node or yaml.MappingNode("", []), path)
+
+    def error(self, problem: str) -> UsageError:
+        line = self._node.start_mark.line + 1 if self._node.start_mark else 1
+        return UsageError(": ".join(filter(None, [f"{self._path}:{line}", self._name, problem])))
+
+    def text(self) -> str:
+        if not isinstance(self._node, yaml.ScalarNode):
+            raise self.error("expected a single value")
+        if self._is_blank():
+            raise self.error("needs a value (put quotes around one that starts with #)")
+        return str(self._node.value).strip()
+
+    def choice(self, choices: Collection[str]) -> str:
+        if (text := self.text().lower()) not in choices:
+            raise self.error(unknown("value", self.text(), choices))
+        return text
+
+    def path(self) -> str:
+        """`~` is the home directory, and a relative path starts at the file's own folder."""
+        try:
+            return str((self._path.parent / Path(self.text()).expanduser()).resolve())
+        except (RuntimeError, ValueError) as error:
+            raise self.error(f"not a usable path ({error})") from None
+
+    def each(self) -> list["Value"]:
+        """The items of a list; one value stands for a list of one."""
+        nodes = self._node.value if isinstance(self._node, yaml.SequenceNode) else [self._node]
+        return [Value(node, self._path, self._name) for node in nodes]
+
+    def tagged(self) -> str:
+        """Text such as `user:123`, also when a space after the colon has made a mapping of it."""
+        if isinstance(self._node, yaml.MappingNode) and len(self._node.value) == 1:
+            return "".join(f"{key}:{value.text()}" for key, value in self.entries().items())
+        return self.text()
+
+    def entries(self, known: Collection[str] | None = None) -> dict[str, "Value"]:
+        """A mapping. With `known`, keys may be in any letter case and must be among them."""
+        merged: dict[str, Value] = {}
+        own: dict[str, Value] = {}
+        for key, node in self._pairs():
+            name = key.text() if known is None else key.text().lower()
+            if name == "<<":
+                for base in reversed(Value(node, self._path, self._name).each()):
+                    merged |= base.entries(known)
+            elif name in own:
+                raise key.error(f'"{name}" is given twice')
+            elif known is not None and name not in known:
+                raise key.error(unknown("key", key.text(), known))
+            else:
+                own[name] = Value(node, self._path, f"{self._name}.{name}".lstrip("."))
+        return merged | own
+
+    def _pairs(self) -> Iterator[tuple["Value", yaml.Node]]:
+        if isinstance(self._node, yaml.MappingNode):
+            yield from ((Value(key, self._path, self._name), node) for key, node in self._node.value)
+        elif not self._is_blank():
+            raise self.error("expected lines of the form `key: value`")
+
+    def _is_blank(self) -> bool:
+        node = self._node
+        return isinstance(node, yaml.ScalarNode) and (
+            not node.value.strip() or (not node.style and node.value == "null")
+        )
+
+
+def unknown(what: str, found: str, known: Collection[str]) -> str:
+    if nearest := difflib.get_close_matches(found.lower(), known, n=1, cutoff=0.5):
+        return f'unknown {what} "{found}"; did you mean "{nearest[0]}"?'
+    return f'unknown {what} "{found}"; expected one of: {", ".join(known) or "none is defined"}'
+
+
+def _check_expanded_size(data: bytes, path: Path) -> None:
+    """Refuse a file that is small but that aliases or nesting make huge, before anything is built from it."""
+    size = 0
+    anchored: dict[str | None, int] = {}
+    open_collections: list[tuple[str | None, int]] = []
+    for event in yaml.parse(data, _Loader):
+        if isinstance(event, yaml.ScalarEvent):
+            anchored[event.anchor] = len(event.value) + 1
+            size += len(event.value) + 1
+        elif isinstance(event, yaml.AliasEvent):
+            is_inside_itself = any(anchor == event.anchor for anchor, _ in open_collections)
+            size += limits.CONFIG_BYTES + 1 if is_inside_itself else anchored.get(event.anchor, 0)
+        elif isinstance(event, yaml.CollectionStartEvent):
+            open_collections.append((event.anchor, size))
+            size += 1
+        elif isinstance(event, yaml.CollectionEndEvent):
+            anchor, start = open_collections.pop()
+            anchored[anchor] = size - start
+        if size > limits.CONFIG_BYTES:
+            raise UsageError(f"{path} is over the limit of 1 MB once its aliases are expanded.")
+        if len(open_collections) > DEEPEST:
+            raise UsageError(f"{path} is nested more than {DEEPEST} levels deep.")
+
+
+def _describe(error: yaml.YAMLError, path: Path) -> str:
+    if not isinstance(error, yaml.MarkedYAMLError) or not error.problem_mark:
+        return f"{path} is not UTF-8 text: {str(error).splitlines()[0]}"
+    hints = {"alias": ' Write the wildcard as "*", with quotes.', "token": " Indent with spaces, not tabs."}
+    hint = next((text for word, text in hints.items() if word in (error.context or "")), "")
+    return f"{path}:{error.problem_mark.line + 1}: {error.problem}.{hint}"

@@ -1,0 +1,101 @@
+"""The interface of a coding agent."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Protocol
+
+from roadie.agents.events import Event, ToolCall
+from roadie.errors import RoadieError
+
+
+class AgentError(RoadieError):
+    """The agent could not do what was asked. The text says why, and is fit for the thread."""
+
+
+class AgentCrashed(AgentError):
+    """The agent's process died or hung. A new one may well succeed."""
+
+
+class SessionLost(AgentError):
+    """The agent no longer has the session that was to be resumed."""
+
+
+@dataclass(frozen=True, slots=True)
+class SessionSpec:
+    """What a session is opened with. New sessions with equal specs are interchangeable."""
+
+    directory: str
+    instructions: str
+    """Added to the agent's own system prompt."""
+    model: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class Prompt:
+    id: int
+    text: str
+
+
+@dataclass(frozen=True, slots=True)
+class Verdict:
+    refusal: str = ""
+    """Why the call may not run, in words for the model; empty if it may."""
+    environment: Mapping[str, str] = field(default_factory=dict)
+    """Variables for a shell that the call starts."""
+
+
+class Supervisor(Protocol):
+    """Roadie's side of a session."""
+
+    def report(self, event: Event) -> None:
+        """Never blocks, so that no thread can stall an agent's pipe."""
+
+    def permit(self, call: ToolCall) -> Verdict:
+        """Asked before every tool call, on a greenlet of its own."""
+
+
+class AgentSession(ABC):
+    native_id: str
+    """What `Backend.open` needs to resume this session."""
+    model: str
+    is_open: bool
+
+    @abstractmethod
+    def prompt(self, prompt: Prompt) -> None:
+        """Begin a turn. Returns at once; whatever happens, an `Ended` follows."""
+
+    @abstractmethod
+    def steer(self, prompt: Prompt) -> None:
+        """Add to the running turn at its next step. A prompt not `Taken` by the turn's end is forgotten."""
+
+    @abstractmethod
+    def abort(self) -> None:
+        """End the running turn within seconds. `Ended` is reported only once its tools have stopped."""
+
+    @abstractmethod
+    def close(self) -> None:
+        """Free the session and stop the processes it has started. It can be resumed later."""
+
+
+class Backend(ABC):
+    id: str
+
+    @abstractmethod
+    def start(self) -> None:
+        """Get ready for sessions. Raises `UsageError`, with the cure, if the agent is missing or unfit."""
+
+    @abstractmethod
+    def open(self, spec: SessionSpec, native_id: str, supervisor: Supervisor) -> AgentSession:
+        """Resume a session, or begin one if `native_id` is empty. Raises `AgentError`."""
+
+    def prepare(self, spec: SessionSpec) -> str:
+        """Get ready for a new session like this. Returns what would keep it from working, if anything is known to."""
+        return ""
+
+    @abstractmethod
+    def process_ids(self) -> list[int]: ...
+
+    @abstractmethod
+    def stop(self) -> None:
+        """End every process within a few seconds, reporting no more events."""

@@ -1,0 +1,82 @@
+"""What an agent reports, in terms that fit every agent. Each turn ends with exactly one `Ended`."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+ToolKind = Literal["bash", "read", "edit", "web", "task", "mcp", "other"]
+
+
+@dataclass(frozen=True, slots=True)
+class ToolCall:
+    id: str
+    name: str
+    kind: ToolKind
+    subject: str
+    """The command line, the absolute path or the address that the call is about."""
+
+
+@dataclass(frozen=True, slots=True)
+class Started:
+    """A turn has begun. An agent may begin one unprompted."""
+
+
+@dataclass(frozen=True, slots=True)
+class Taken:
+    """The model has been given a prompt."""
+
+    prompt_id: int
+
+
+@dataclass(frozen=True, slots=True)
+class Responding:
+    """The model has begun a step: prompts given from now on wait for the next one."""
+
+
+@dataclass(frozen=True, slots=True)
+class Text:
+    delta: str
+
+
+@dataclass(frozen=True, slots=True)
+class ToolStarted:
+    call: ToolCall
+
+
+@dataclass(frozen=True, slots=True)
+class ToolEnded:
+    call_id: str
+
+
+@dataclass(frozen=True, slots=True)
+class Usage:
+    model: str
+    context_tokens: int
+    context_window: int
+
+
+@dataclass(frozen=True, slots=True)
+class Retrying:
+    """The step failed and will be tried again; its text no longer counts."""
+
+    reason: str
+
+
+@dataclass(frozen=True, slots=True)
+class Compacting:
+    is_active: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Notice:
+    """Something for the people in the thread that is not the model's answer."""
+
+    text: str
+
+
+@dataclass(frozen=True, slots=True)
+class Ended:
+    how: Literal["completed", "failed", "aborted", "crashed"]
+    reason: str = ""
+
+
+Event = Started | Taken | Responding | Text | ToolStarted | ToolEnded | Usage | Retrying | Compacting | Notice | Ended

@@ -1,0 +1,1 @@
+"""Pi. Many sessions share one host process, which runs `relay.ts` as its only extension."""

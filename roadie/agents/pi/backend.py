@@ -1,0 +1,216 @@
+"""Decide which host a session lives on, keep a session opened ahead of need, and reclaim what is idle."""
+
+import os
+import time
+from collections import Counter
+from dataclasses import dataclass
+from pathlib import Path
+
+import gevent
+from gevent import subprocess
+from gevent.lock import BoundedSemaphore
+from gevent.pool import Group
+
+from roadie.agents import events
+from roadie.agents.backend import AgentError, AgentSession, Backend, SessionSpec, Supervisor
+from roadie.agents.pi import program
+from roadie.agents.pi.host import Host, HostSettings
+from roadie.agents.pi.session import PiSession
+from roadie.errors import UsageError
+
+CRASHES_BEFORE_ISOLATION = 2
+PROJECT_CODE = (".pi/extensions", ".pi/settings.json", ".pi/mcp.json")
+PROJECT_INPUTS = (*PROJECT_CODE, ".pi/prompts", ".pi/skills", ".agents/skills", ".pi/SYSTEM.md")
+AGENT_INPUTS = ("auth.json", "models.json", "settings.json", "trust.json", "mcp.json", "extensions", "AGENTS.md")
+INSTRUCTION_FILES = ("AGENTS.md", "AGENTS.override.md", "CLAUDE.md")
+
+
+@dataclass(frozen=True)
+class PiSettings:
+    host: HostSettings
+    default_model: str
+    session_dir: str | None
+    sessions_per_host: int
+    idle_timeout_s: float
+
+
+@dataclass(frozen=True)
+class _Spare:
+    session: PiSession
+    inputs: list[int]
+    opened_at: float
+
+    def is_fresh(self, inputs: list[int]) -> bool:
+        return self.session.is_open and inputs == self.inputs
+
+
+class Pi(Backend):
+    id = "pi"
+
+    def __init__(self, settings: PiSettings) -> None:
+        self._settings = settings
+        self._hosts: dict[Host, str] = {}
+        """Each host and what it is reserved for: a project's directory, one session, or nothing."""
+        self._spares: dict[SessionSpec, _Spare] = {}
+        self._preparing: set[SessionSpec] = set()
+        self._sessions: dict[str, PiSession] = {}
+        self._crashes: Counter[str] = Counter()
+        self._warned: set[str] = set()
+        self._starting = BoundedSemaphore(os.cpu_count() or 1)
+        self._greenlets = Group()
+        # Pi takes longer to start than the rest of Roadie, so it starts first.
+        self._first_host = self._new_host("")
+
+    def start(self) -> None:
+        try:
+            program.require(self._first_host.greet(), self._settings.host.program)
+        except AgentError as error:
+            path = self._settings.host.program
+            program.require(self._ask_version(), path)
+            raise UsageError(f"{path} does not start. {error}\n{program.CURE}") from None
+        self._greenlets.spawn(self._reclaim)
+
+    def open(self, spec: SessionSpec, native_id: str, supervisor: Supervisor) -> AgentSession:
+        if not os.path.isdir(spec.directory):
+            raise AgentError(
+                f"The project directory {spec.directory} does not exist. Create it, or correct the channel file."
+            )
+        if (earlier := self._sessions.pop(native_id, None)) and earlier.crashed_in_turn:
+            self._crashes[native_id] += 1
+        session = (not native_id and self._take_spare(spec)) or self._open(spec, native_id)
+        if not session.details["usable"]:
+            session.close()  # The next message opens it afresh, and so finds a login made in the meantime.
+            raise AgentError(self._login_help(session))
+        self._sessions[session.native_id] = session
+        session.attach(supervisor)
+        for warning in _warnings(session):
+            if warning not in self._warned:
+                self._warned.add(warning)
+                supervisor.report(events.Notice(warning))
+        return session
+
+    def prepare(self, spec: SessionSpec) -> str:
+        # With one session to a host, a spare would cost a whole process.
+        if self._settings.sessions_per_host == 1 or not os.path.isdir(spec.directory) or spec in self._preparing:
+            return ""
+        self._preparing.add(spec)
+        try:
+            inputs = self._inputs(spec.directory)
+            spare = self._spares.get(spec)
+            session = spare.session if spare and spare.is_fresh(inputs) else self._open(spec, "")
+        except AgentError as error:
+            return str(error)
+        finally:
+            self._preparing.remove(spec)
+        replaced, self._spares[spec] = self._spares.get(spec), _Spare(session, inputs, time.monotonic())
+        if replaced and replaced.session is not session:
+            replaced.session.close()
+        return "" if session.details["usable"] else self._login_help(session)
+
+    def process_ids(self) -> list[int]:
+        return [host.pid for host in self._hosts if not host.ending]
+
+    def stop(self) -> None:
+        self._greenlets.kill()
+        for host in self._hosts:
+            host.guests.clear()
+        gevent.joinall([gevent.spawn(host.stop) for host in self._hosts])
+
+    def _open(self, spec: SessionSpec, native_id: str) -> PiSession:
+        if self._crashes[native_id] >= CRASHES_BEFORE_ISOLATION:
+            reserved_for = native_id
+        else:
+            reserved_for = spec.directory if _has_own_code(spec.directory) else ""
+        resolved = spec if spec.model else SessionSpec(spec.directory, spec.instructions, self._settings.default_model)
+        if host := self._host_with_room(reserved_for):
+            session = PiSession(host, resolved)
+        else:
+            with self._starting:  # Starting many processes at once would stall every thread.
+                host = self._host_with_room(reserved_for) or self._new_host(reserved_for)
+                session = PiSession(host, resolved)
+                host.greet()
+        session.open(native_id, self._settings.session_dir)
+        return session
+
+    def _host_with_room(self, reserved_for: str) -> Host | None:
+        for host, purpose in self._hosts.items():
+            if purpose == reserved_for and not host.ending and len(host.guests) < self._settings.sessions_per_host:
+                return host
+        return None
+
+    def _new_host(self, reserved_for: str) -> Host:
+        host = Host(self._settings.host, reserved_for if os.path.isdir(reserved_for) else "/")
+        self._hosts[host] = reserved_for
+        return host
+
+    def _login_help(self, session: PiSession) -> str:
+        host = self._settings.host
+        model = session.model if session.model and not session.model.startswith("unknown/") else "any model"
+        return (
+            f"Pi has no login for {model}. Run `{host.program}` and type /login, or put a provider's key, such as "
+            f"`ANTHROPIC_API_KEY=…`, in `{host.environment['ROADIE_DATA_DIR']}/env` and start Roadie again."
+        )
+
+    def _take_spare(self, spec: SessionSpec) -> PiSession | None:
+        if spare := self._spares.pop(spec, None):
+            if spare.is_fresh(self._inputs(spec.directory)):
+                return spare.session
+            spare.session.close()
+        return None
+
+    def _inputs(self, directory: str) -> list[int]:
+        """When each file that Pi reads on opening a session last changed. A spare older than that is stale."""
+        environment = self._settings.host.environment
+        agent_dir = os.path.expanduser(environment.get("PI_CODING_AGENT_DIR") or "~/.pi/agent")
+        paths = [f"{directory}/{name}" for name in PROJECT_INPUTS] + [f"{agent_dir}/{name}" for name in AGENT_INPUTS]
+        paths += [f"{folder}/{name}" for folder in (directory, *Path(directory).parents) for name in INSTRUCTION_FILES]
+        return [_changed_at(path) for path in paths]
+
+    def _reclaim(self) -> None:
+        idle_s = self._settings.idle_timeout_s
+        while True:
+            gevent.sleep(idle_s / 4)
+            before = time.monotonic() - idle_s
+            for spec in [spec for spec, spare in self._spares.items() if spare.opened_at < before]:
+                self._spares.pop(spec).session.close()
+            self._sessions = {
+                native_id: session
+                for native_id, session in self._sessions.items()
+                if session.is_open or (session.crashed_in_turn and session.host.used_at > before)
+            }
+            warm = self._host_with_room("")
+            for host in list(self._hosts):
+                if host.ending or (host is not warm and not host.guests and host.used_at < before):
+                    host.stop()
+                    del self._hosts[host]
+
+    def _ask_version(self) -> str:
+        settings = self._settings.host
+        try:
+            command = [settings.program, "--version"]
+            result = subprocess.run(command, env=settings.environment, capture_output=True, text=True, timeout=20)
+        except (OSError, subprocess.TimeoutExpired):
+            return ""
+        return str(result.stdout + result.stderr).strip() if result.returncode == 0 else ""
+
+
+def _has_own_code(directory: str) -> bool:
+    return any(os.path.exists(f"{directory}/{name}") for name in PROJECT_CODE)
+
+
+def _changed_at(path: str) -> int:
+    try:
+        return os.stat(path).st_mtime_ns
+    except OSError:
+        return 0
+
+
+def _warnings(session: PiSession) -> list[str]:
+    directory = session.spec.directory
+    warnings = [f"Pi could not load {broken['path']}: {broken['error']}" for broken in session.details["broken"]]
+    if not session.details["trusted"] and _has_own_code(directory):
+        warnings.append(
+            f"The Pi extensions, settings and MCP servers of {directory} were not loaded, because the project is "
+            "not trusted. To load them, run `pi` there and type /trust."
+        )
+    return warnings

@@ -1,0 +1,153 @@
+"""One Pi process and the calls to its relay. A host that stops answering while it has work is killed."""
+
+import itertools
+import json
+import logging
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Protocol
+
+import gevent
+from gevent.event import Event
+
+from roadie.agents.backend import AgentCrashed, AgentError
+from roadie.agents.child import Child
+from roadie.agents.processes import ProcessLedger
+from roadie.promise import Promise
+
+log = logging.getLogger(__name__)
+Json = dict[str, Any]
+
+RELAY = Path(__file__).with_name("relay.ts")
+# The host's own session only carries our calls, so it loads nothing.
+ARGUMENTS = [
+    "--mode",
+    "rpc",
+    "--no-session",
+    "--no-approve",
+    "-ne",
+    "-ns",
+    "-np",
+    "-nc",
+    "--no-themes",
+    "-e",
+    str(RELAY),
+]
+START_TIMEOUT_S = 60
+
+
+@dataclass(frozen=True)
+class HostSettings:
+    program: str
+    environment: Mapping[str, str]
+    ledger: ProcessLedger
+    hang_timeout_s: float
+
+
+class Guest(Protocol):
+    """A session, as its host sees it."""
+
+    is_running: bool
+
+    def receive(self, record: Json) -> None: ...
+
+    def lose_host(self, reason: str) -> None: ...
+
+
+class Host:
+    def __init__(self, settings: HostSettings, directory: str) -> None:
+        self.settings = settings
+        self.guests: dict[int, Guest] = {}
+        self.version = ""
+        self.ending = ""
+        """Why the process is gone or going; empty while it serves."""
+        self.used_at = self._heard_at = time.monotonic()
+        self._ids = itertools.count(1)
+        self._calls: dict[int, Promise[Json]] = {}
+        self._has_work = Event()
+        command = [settings.program, *ARGUMENTS]
+        self._child = Child(command, directory, settings.environment, settings.ledger, self._receive, self._exited)
+        self.pid = self._child.pid
+        self._watchdog = gevent.spawn(self._watch)
+        self._hello = self.begin("hello")
+
+    def greet(self) -> str:
+        """Wait until the relay answers, and return Pi's version."""
+        self.version = str(self._hello.outcome()["version"])
+        return self.version
+
+    def admit(self, guest: Guest) -> int:
+        self.guests[sid := next(self._ids)] = guest
+        return sid
+
+    def dismiss(self, sid: int) -> None:
+        self.used_at = time.monotonic()
+        if self.guests.pop(sid, None):
+            self.tell("close", sid=sid)
+
+    def begin(self, call: str, **arguments: Any) -> Promise[Json]:
+        """Make a call. The result raises `AgentError` if the relay does, and `AgentCrashed` if the host is lost."""
+        result: Promise[Json] = Promise()
+        if self.ending:
+            result.set_exception(AgentCrashed(self.ending))
+        else:
+            self._calls[call_id := next(self._ids)] = result
+            self.tell(call, id=call_id, **arguments)
+        return result
+
+    def tell(self, call: str, **arguments: Any) -> None:
+        """Make a call that needs no answer."""
+        self._child.send({"type": "prompt", "message": "/roadie " + json.dumps({"call": call, **arguments})})
+        self._has_work.set()
+
+    def stop(self, reason: str = "was stopped", grace_s: float = 2) -> None:
+        self.ending = self.ending or self._name(reason)
+        self._child.stop(grace_s)
+
+    def _receive(self, record: Json) -> None:
+        if record.get("type") == "extension_ui_request" and record.get("method") == "notify":
+            self._heard_at = time.monotonic()
+            self._dispatch(json.loads(record["message"]))
+        elif record.get("type") == "extension_error" or record.get("success") is False:
+            gevent.spawn(self.stop, f"did not understand Roadie ({record.get('error')})")
+
+    def _dispatch(self, record: Json) -> None:
+        if guest := self.guests.get(record.get("sid", 0)):
+            guest.receive(record)
+        elif result := self._calls.pop(record.get("id", 0), None):
+            if "error" in record:
+                result.set_exception(AgentError(record["error"]))
+            else:
+                result.set(record["result"])
+        elif "error" in record:
+            log.warning("%s", self._name(f"failed a call: {record['error']}"))
+
+    def _watch(self) -> None:
+        """Ping while there is work. An idle host costs nothing."""
+        while self._has_work.wait():
+            self._heard_at = time.monotonic()
+            while self._calls or any(guest.is_running for guest in self.guests.values()):
+                patience_s = self.settings.hang_timeout_s if self._hello.ready() else START_TIMEOUT_S
+                if time.monotonic() - self._heard_at > patience_s:
+                    gevent.spawn(self.stop, f"did not answer for {patience_s:g} s", 0)
+                    return
+                gevent.sleep(self.settings.hang_timeout_s / 4)
+                self.begin("hello").wait(self.settings.hang_timeout_s / 4)
+            self._has_work.clear()
+
+    def _exited(self, ending: str) -> None:
+        if not self.ending:
+            self.ending = self._name(ending)
+            log.warning("%s", self.ending)
+        self._watchdog.kill(block=False)
+        calls, self._calls = self._calls, {}
+        guests, self.guests = self.guests, {}
+        for guest in guests.values():
+            guest.lose_host(self.ending)
+        for result in calls.values():
+            result.set_exception(AgentCrashed(self.ending))
+
+    def _name(self, what: str) -> str:
+        return " ".join(filter(None, ["Pi", self.version, what]))

@@ -1,0 +1,208 @@
+/**
+ * Runs many Pi sessions in one `pi --mode rpc` process, for Roadie. It relays and decides nothing.
+ *
+ * Calls come in as the command `/roadie <json>`; answers, events and questions go out through `ui.notify`.
+ */
+import { AsyncLocalStorage } from "node:async_hooks";
+import type { ChildProcess } from "node:child_process";
+import { subscribe } from "node:diagnostics_channel";
+import { existsSync } from "node:fs";
+import { join } from "node:path";
+import * as pi from "@earendil-works/pi-coding-agent";
+
+type Json = Record<string, any>;
+type Open = { session: pi.AgentSession; running: boolean };
+
+const sessions = new Map<number, Open>();
+const opening = new Map<number, Promise<unknown>>();
+const questions = new Map<number, (answer: Json) => void>();
+const shellOwner = new AsyncLocalStorage<number>();
+let lastQuestion = 0;
+let ui: pi.ExtensionUIContext;
+let models: Promise<pi.ModelRuntime> | undefined;
+
+const emit = (record: Json) => ui.notify(JSON.stringify(record));
+const describe = (error: unknown) => (error instanceof Error ? error.message : String(error));
+
+/** Ask Roadie and wait, while other sessions run on. An abort settles the question with `{}`. */
+function ask(sid: number, type: string, body: Json, signal?: AbortSignal): Promise<Json> {
+	const question = ++lastQuestion;
+	return new Promise((resolve) => {
+		const settle = (answer: Json) => {
+			questions.delete(question);
+			signal?.removeEventListener("abort", giveUp);
+			resolve(answer);
+		};
+		const giveUp = () => settle({});
+		if (signal?.aborted) return giveUp();
+		signal?.addEventListener("abort", giveUp);
+		questions.set(question, settle);
+		emit({ sid, type, question, ...body });
+	});
+}
+
+/** The extension inside each session: every tool call waits for a verdict, and shells get the turn's variables. */
+function gate(sid: number, cwd: string, settings: pi.SettingsManager): pi.ExtensionFactory {
+	let env: Json = {};
+	return (api) => {
+		const bash = pi.createBashToolDefinition(cwd, {
+			shellPath: settings.getShellPath(),
+			commandPrefix: settings.getShellCommandPrefix(),
+			spawnHook: (shell) => ({ ...shell, env: { ...shell.env, ...env } }),
+		});
+		api.registerTool({ ...bash, execute: (...args) => shellOwner.run(sid, () => bash.execute(...args)) });
+		api.on("tool_call", async ({ toolCallId, toolName, input }, { signal }) => {
+			const verdict = await ask(sid, "permit", { toolCallId, toolName, args: input }, signal);
+			env = verdict.env ?? env;
+			Object.assign(input, verdict.args);
+			return verdict.allow ? undefined : { block: true, reason: verdict.reason ?? "Stopped." };
+		});
+	};
+}
+
+/** Pass an event on without the copies of the conversation that Pi attaches to it. */
+function forward(sid: number, open: Open, event: pi.AgentSessionEvent) {
+	const { type } = event;
+	if (type === "message_update") {
+		const update = event.assistantMessageEvent;
+		if (update.type === "text_delta") emit({ sid, type: update.type, delta: update.delta });
+	} else if (type === "message_start") {
+		emit({ sid, type, role: event.message.role });
+	} else if (type === "message_end" && event.message.role === "assistant") {
+		const { provider, model, usage, stopReason, errorMessage } = event.message;
+		const window = open.session.model?.contextWindow;
+		emit({ sid, type, provider, model, usage, stopReason, errorMessage, window });
+	} else if (type === "tool_execution_end" || type === "compaction_end") {
+		emit({ sid, ...event, result: undefined });
+	} else if (type === "agent_start" || type === "agent_settled") {
+		open.running = type === "agent_start";
+		if (!open.running) open.session.clearQueue();
+		emit({ sid, type });
+	} else if (type === "tool_execution_start" || type === "auto_retry_start" || type === "compaction_start") {
+		emit({ sid, ...event });
+	}
+}
+
+function opened(sid: number): Open {
+	const open = sessions.get(sid);
+	if (!open) throw new Error("The session is closed.");
+	return open;
+}
+
+const calls: Record<string, (call: Json) => unknown> = {
+	hello: () => ({ version: pi.VERSION }),
+
+	answer: ({ question, answer }) => questions.get(question)?.(answer),
+
+	async open({ sid, cwd, file, sessionDir, model, instructions, resources }) {
+		const sessionManager = file
+			? existsSync(file) && pi.SessionManager.open(file, undefined, cwd)
+			: pi.SessionManager.create(cwd, sessionDir);
+		if (!sessionManager || (file && !sessionManager.getLeafId())) return { lost: true };
+
+		const agentDir = pi.getAgentDir();
+		const saved = new pi.ProjectTrustStore(agentDir);
+		const trusted = pi.hasTrustRequiringProjectResources(cwd) && saved.get(cwd) === true;
+		const settingsManager = pi.SettingsManager.create(cwd, agentDir, { projectTrusted: trusted });
+		const own = (paths: string[]) => (trusted ? [] : paths.map((path) => join(cwd, path)).filter(existsSync));
+		const services = await pi.createAgentSessionServices({
+			cwd,
+			settingsManager,
+			modelRuntime: await (models ??= pi.ModelRuntime.create()),
+			resourceLoaderOptions: {
+				noThemes: true,
+				additionalSkillPaths: own(resources.skills),
+				additionalPromptTemplatePaths: own(resources.prompts),
+				appendSystemPromptOverride: (base) => [...base, instructions],
+				extensionFactories: [
+					{ name: "codemode", factory: pi.createCodemodeExtension(), replaceable: true },
+					{ name: "tool-search", factory: pi.createToolSearchExtension(), replaceable: true },
+					{ name: "mcp", factory: pi.createMcpExtension(), replaceable: true },
+					gate(sid, cwd, settingsManager),
+				],
+			},
+		});
+		const chosen = model ? pi.resolveCliModel({ cliModel: model, modelRuntime: services.modelRuntime }) : undefined;
+		if (chosen?.error) throw new Error(chosen.error);
+		const { session } = await pi.createAgentSessionFromServices({
+			services,
+			sessionManager,
+			model: chosen?.model,
+			thinkingLevel: chosen?.thinkingLevel,
+		});
+		const open = { session, running: false };
+		sessions.set(sid, open);
+		session.subscribe((event) => forward(sid, open, event));
+		await session.bindExtensions({ mode: "rpc" });
+		return {
+			file: session.sessionFile,
+			model: session.model && `${session.model.provider}/${session.model.id}`,
+			usable: !!session.model && services.modelRuntime.hasConfiguredAuth(session.model.provider),
+			trusted,
+			broken: services.resourceLoader.getExtensions().errors,
+		};
+	},
+
+	prompt({ sid, text }) {
+		const preflightResult = (disposition: string) => disposition === "handled" && emit({ sid, type: "handled" });
+		opened(sid)
+			.session.prompt(text, { streamingBehavior: "steer", source: "rpc", preflightResult })
+			.catch((error) => emit({ sid, type: "rejected", errorMessage: describe(error) }));
+	},
+
+	async steer({ sid, text }) {
+		const open = opened(sid);
+		const disposition = open.running && (await open.session.steer(text, undefined, { source: "rpc" }));
+		if (!open.running) open.session.clearQueue();
+		return { handled: disposition === "handled" };
+	},
+
+	async abort({ sid }) {
+		const { session } = opened(sid);
+		session.clearQueue();
+		await session.abort();
+	},
+
+	async close({ sid }) {
+		await opening.get(sid)?.catch(() => {});
+		opening.delete(sid);
+		const session = sessions.get(sid)?.session;
+		sessions.delete(sid);
+		session?.agent.abort();
+		try {
+			await session?.extensionRunner.emit({ type: "session_shutdown", reason: "quit" });
+		} finally {
+			session?.dispose();
+		}
+	},
+};
+
+async function serve(call: Json) {
+	try {
+		const working = Promise.resolve(calls[call.call](call));
+		if (call.call === "open") opening.set(call.sid, working);
+		const result = await working;
+		if (call.id) emit({ id: call.id, result: result ?? {} });
+	} catch (error) {
+		emit({ id: call.id, error: describe(error) });
+	}
+}
+
+export default function relay(host: pi.ExtensionAPI) {
+	host.registerCommand("roadie", {
+		description: "Carries Roadie's calls",
+		handler: async (json, context) => {
+			ui = context.ui;
+			void serve(JSON.parse(json));
+		},
+	});
+	host.on("session_shutdown", async () => {
+		await Promise.allSettled([...sessions.keys()].map((sid) => calls.close({ sid })));
+	});
+	// Tool shells are detached, so Roadie must know them to stop them once this process is gone.
+	subscribe("child_process", (message) => {
+		const child = (message as { process: ChildProcess }).process;
+		const sid = shellOwner.getStore();
+		if (sid) queueMicrotask(() => child.pid && emit({ sid, type: "spawned", pid: child.pid }));
+	});
+}

@@ -1,0 +1,81 @@
+"""Pi's records as neutral events. Unknown records mean nothing, so a newer Pi does no harm."""
+
+import json
+import os
+import re
+from typing import Any
+from urllib.parse import unquote, urlsplit
+
+from roadie.agents import events
+
+Json = dict[str, Any]
+
+_ADVICE = {
+    r"No API key|Authentication failed": "Run `pi` on the host to log in.",
+    r"\b40[13]\b|unauthori[sz]ed|invalid.{0,12}key": "The provider refused the login: check Pi's key or log in again.",
+    r"\b429\b|rate.?limit|quota": "The model's rate limit or quota is used up. Write again in a while.",
+    r"context.{0,20}(overflow|length|window)|too long": "The session is too long for the model. Restart with `.new`.",
+}
+_KINDS: dict[str, events.ToolKind] = {
+    **dict.fromkeys(["bash", "powershell"], "bash"),
+    **dict.fromkeys(["read", "grep", "find", "ls"], "read"),
+    **dict.fromkeys(["edit", "write"], "edit"),
+}
+
+
+def event(record: Json, directory: str) -> events.Event | None:
+    match record["type"]:
+        case "text_delta":
+            return events.Text(record["delta"])
+        case "message_start" if record["role"] == "assistant":
+            return events.Responding()
+        case "message_end" if record["usage"].get("totalTokens"):
+            model = f"{record['provider']}/{record['model']}"
+            return events.Usage(model, record["usage"]["totalTokens"], record.get("window", 0))
+        case "tool_execution_start":
+            return events.ToolStarted(tool_call(record, directory))
+        case "tool_execution_end":
+            return events.ToolEnded(record["toolCallId"])
+        case "auto_retry_start":
+            return events.Retrying(record["errorMessage"])
+        case "compaction_start" | "compaction_end":
+            return events.Compacting(record["type"] == "compaction_start")
+    return None
+
+
+def ending(step: Json) -> events.Ended:
+    """How the turn ends if this step is its last."""
+    match step["stopReason"]:
+        case "error":
+            return failure(step.get("errorMessage") or "The model gave an error.")
+        case "length":
+            return events.Ended("failed", "The model reached its output limit. Ask it to go on.")
+        case "aborted":
+            return events.Ended("aborted")
+    return events.Ended("completed")
+
+
+def failure(message: str) -> events.Ended:
+    advice = next((text for pattern, text in _ADVICE.items() if re.search(pattern, message, re.IGNORECASE)), "")
+    return events.Ended("failed", f"{message}\n{advice}".strip())
+
+
+def tool_call(record: Json, directory: str) -> events.ToolCall:
+    name = record["toolName"]
+    arguments = record["args"] if isinstance(record.get("args"), dict) else {}
+    kind = _KINDS.get(name, "mcp" if name.startswith("mcp_") else "other")
+    if kind == "bash":
+        subject = str(arguments.get("command", ""))
+    elif kind in ("read", "edit"):
+        subject = _path(str(arguments.get("path") or "."), directory)
+    else:
+        subject = json.dumps(arguments, ensure_ascii=False)
+    return events.ToolCall(record["toolCallId"], name, kind, subject)
+
+
+def _path(path: str, directory: str) -> str:
+    if path.startswith("file://"):
+        path = unquote(urlsplit(path).path)
+    elif path == "~" or path.startswith("~/"):
+        path = os.path.expanduser(path)
+    return os.path.normpath(os.path.join(directory, path))

@@ -1,0 +1,1 @@
+"""Discord, API version 10."""

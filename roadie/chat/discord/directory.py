@@ -1,0 +1,102 @@
+"""What the gateway has told us about servers, roles, channels and threads. No I/O."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from roadie.chat.types import Actor, Channel, Place, Rank
+
+Json = dict[str, Any]
+
+PLATFORM = "discord"
+DIRECT_TYPES = (1, 3)
+THREAD_TYPES = (10, 11, 12)
+MANAGES_SERVER = 1 << 3 | 1 << 5  # Administrator, Manage Server.
+EPOCH_MS = 1_420_070_400_000
+
+
+def time_of(snowflake: str) -> float:
+    return ((int(snowflake) >> 22) + EPOCH_MS) / 1000
+
+
+def snowflake_at(time: float) -> str:
+    return str(max(0, int(time * 1000) - EPOCH_MS) << 22)
+
+
+@dataclass
+class _Server:
+    owner_id: str = ""
+    roles: dict[str, Json] = field(default_factory=dict)
+    channel_ids: set[str] = field(default_factory=set)
+
+
+class Directory:
+    def __init__(self) -> None:
+        self.bot_id = ""
+        self.channels: dict[str, Channel] = {}
+        self.places: dict[str, Place] = {}
+        """Channels and active threads, by Discord's id for them."""
+        self.servers: dict[str, _Server] = {}
+        self.latest: dict[str, dict[str, float]] = {}
+        """For each channel, when it and each of its threads had last been written in, as of connecting."""
+
+    def apply(self, event: str, data: Json) -> None:
+        match event:
+            case "READY":
+                self.bot_id = data["user"]["id"]
+                self.latest = {}
+            case "GUILD_CREATE" | "GUILD_UPDATE" if not data.get("unavailable"):
+                server = self.servers.setdefault(data["id"], _Server())
+                server.owner_id = data["owner_id"]
+                server.roles = {role["id"]: role for role in data.get("roles", ())}
+                for channel in (*data.get("channels", ()), *data.get("threads", ())):
+                    place = self.add({**channel, "guild_id": data["id"]})
+                    if last_id := channel.get("last_message_id"):
+                        self.latest.setdefault(place.channel, {})[channel["id"]] = time_of(last_id)
+            case "GUILD_ROLE_CREATE" | "GUILD_ROLE_UPDATE":
+                self.servers[data["guild_id"]].roles[data["role"]["id"]] = data["role"]
+            case "GUILD_ROLE_DELETE":
+                self.servers[data["guild_id"]].roles.pop(data["role_id"], None)
+            case "THREAD_UPDATE" if data.get("thread_metadata", {}).get("archived"):
+                self.places.pop(data["id"], None)
+            case "CHANNEL_CREATE" | "CHANNEL_UPDATE" | "THREAD_CREATE" | "THREAD_UPDATE":
+                self.add(data)
+            case "CHANNEL_DELETE" | "THREAD_DELETE":
+                self.places.pop(data["id"], None)
+                if channel := self.channels.pop(data["id"], None):
+                    self.servers.get(channel.server, _Server()).channel_ids.discard(channel.id)
+
+    def add(self, data: Json) -> Place:
+        channel_id = data["id"]
+        if data["type"] in THREAD_TYPES:
+            place = Place(PLATFORM, data["parent_id"], channel_id)
+        else:
+            place = Place(PLATFORM, channel_id)
+            server_id, is_direct = data.get("guild_id", ""), data["type"] in DIRECT_TYPES
+            self.channels[channel_id] = Channel(channel_id, data.get("parent_id") or "", server_id, is_direct)
+            if server_id:
+                self.servers.setdefault(server_id, _Server()).channel_ids.add(channel_id)
+        self.places[channel_id] = place
+        return place
+
+    def channel(self, channel_id: str) -> Channel:
+        # A channel that we know nothing of must not pass for one of our own servers.
+        return self.channels.get(channel_id) or Channel(channel_id, server="unknown")
+
+    def actor(self, user: Json, member: Json, place: Place) -> Actor:
+        server_id = self.channel(place.channel).server
+        server = self.servers.get(server_id, _Server())
+        roles = [server.roles[role_id] for role_id in (server_id, *member.get("roles", ())) if role_id in server.roles]
+        rank: Rank = "member"
+        if user["id"] == server.owner_id:
+            rank = "owner"
+        elif any(int(role["permissions"]) & MANAGES_SERVER for role in roles):
+            rank = "manager"
+        name = member.get("nick") or user.get("global_name") or user["username"]
+        labels = tuple(label for role in roles for label in (role["id"], role["name"].casefold()))
+        return Actor(PLATFORM, user["id"], name, rank, labels, bool(user.get("bot")))
+
+    def bot_mentions(self, place: Place) -> set[str]:
+        """The ways to mention the bot. Discord's menu also offers the role that it made for it, of the same name."""
+        server = self.servers.get(self.channel(place.channel).server, _Server())
+        roles = (role["id"] for role in server.roles.values() if role.get("tags", {}).get("bot_id") == self.bot_id)
+        return {f"<@{self.bot_id}>", f"<@!{self.bot_id}>", *(f"<@&{role_id}>" for role_id in roles)}

@@ -1,0 +1,96 @@
+"""Read what is already in Discord. The gateway says which threads have news, so quiet ones cost no call."""
+
+import contextlib
+from collections.abc import Collection, Iterator
+from datetime import datetime
+from functools import cache, partial
+from typing import Any
+
+from gevent.pool import Pool
+
+from roadie.chat.discord import inbound
+from roadie.chat.discord.directory import Directory, Json, snowflake_at, time_of
+from roadie.chat.discord.rest import Rest
+from roadie.chat.http import patiently
+from roadie.chat.platform import ChatError, Forbidden, PlaceGone, Refused
+from roadie.chat.types import Incoming, Place
+
+PAGE = 100
+CLOCK_SKEW_S = 30
+READERS = 8
+
+
+class History:
+    def __init__(self, rest: Rest, directory: Directory) -> None:
+        self._rest = rest
+        self._directory = directory
+
+    def missed(self, channel: Place, since: float, has_threads: bool) -> list[Incoming]:
+        latest = dict(self._directory.latest.get(channel.channel, {}))
+        if has_threads:
+            latest |= self._archived(channel.channel, since)
+        member = cache(partial(self._member, self._directory.channel(channel.channel).server))
+
+        def read(place_id: str) -> list[Incoming] | ChatError:
+            place = channel if place_id == channel.channel else Place(channel.platform, channel.channel, place_id)
+            try:
+                written = (it for it in self._after(place_id, since) if inbound.is_written_by_others(it, self._bot_id))
+                return [inbound.incoming(it, member(it["author"]["id"]), place, self._directory) for it in written]
+            except (PlaceGone, Forbidden) as error:
+                return [] if place.thread else error
+            except ChatError as error:
+                return error
+
+        messages: list[Incoming] = []
+        for found in Pool(READERS).map(read, [place_id for place_id, at in latest.items() if at >= since]):
+            if isinstance(found, ChatError):
+                raise found
+            messages += found
+        return sorted(messages, key=lambda message: int(message.id))
+
+    def stray_post(self, place_id: str, since: float, known: Collection[str]) -> str:
+        """A message of ours that we never heard the id of. There is at most one, as posts go one at a time."""
+        for message in self._after(place_id, since - CLOCK_SKEW_S):
+            is_post = message["author"]["id"] == self._bot_id and message.get("type", 0) in inbound.WRITTEN_TYPES
+            if is_post and message["id"] not in known and not message.get("webhook_id"):
+                return str(message["id"])
+        return ""
+
+    @property
+    def _bot_id(self) -> str:
+        return self._directory.bot_id
+
+    def _after(self, place_id: str, since: float) -> Iterator[Json]:
+        after = snowflake_at(since)
+        while page := self._get(f"/channels/{place_id}/messages", after=after, limit=PAGE):
+            page.sort(key=lambda message: int(message["id"]))
+            yield from page
+            if len(page) < PAGE:
+                return
+            after = page[-1]["id"]
+
+    def _archived(self, channel_id: str, since: float) -> dict[str, float]:
+        """Threads that were put away during the gap, which the gateway does not list."""
+        latest: dict[str, float] = {}
+        paging: Json = {"limit": PAGE}
+        with contextlib.suppress(Forbidden, Refused):
+            while True:
+                page = self._get(f"/channels/{channel_id}/threads/archived/public", **paging)
+                for thread in page["threads"]:
+                    paging["before"] = archived_at = thread["thread_metadata"]["archive_timestamp"]
+                    if datetime.fromisoformat(archived_at).timestamp() < since:
+                        return latest
+                    latest[thread["id"]] = time_of(thread.get("last_message_id") or "0")
+                if not page.get("has_more") or not page["threads"]:
+                    break
+        return latest
+
+    def _member(self, server_id: str, user_id: str) -> Json:
+        """Messages in history come without their author's roles."""
+        try:
+            return dict(self._get(f"/guilds/{server_id}/members/{user_id}"))
+        except Refused:  # They have left the server.
+            return {}
+
+    def _get(self, path: str, **params: Any) -> Any:
+        return patiently(partial(self._rest.call, "GET", path, params=params))

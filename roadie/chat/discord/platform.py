@@ -1,0 +1,178 @@
+"""Discord behind the `Platform` interface. A thread takes the id of the message that it grows from."""
+
+import contextlib
+import logging
+from collections.abc import Collection, Mapping, Sequence
+from functools import partial
+from typing import Any
+from urllib.parse import quote
+
+import gevent
+from gevent.event import Event
+
+from roadie.chat.discord import inbound, outbound
+from roadie.chat.discord.directory import PLATFORM, Directory, Json
+from roadie.chat.discord.gateway import Gateway
+from roadie.chat.discord.history import History
+from roadie.chat.discord.interactions import COMMAND, COMPONENT, Exchange
+from roadie.chat.discord.rest import Rest, ThreadArchived, ThreadExists
+from roadie.chat.http import patiently
+from roadie.chat.lanes import Lanes
+from roadie.chat.platform import (
+    Abilities,
+    ChatError,
+    Listener,
+    MessageGone,
+    PlaceGone,
+    Platform,
+    Throttled,
+    Unavailable,
+)
+from roadie.chat.types import Channel, CommandHint, Content, Incoming, Place
+
+log = logging.getLogger(__name__)
+
+SERVERS_TIMEOUT_S = 5
+ARCHIVE_AFTER_MINUTES = 1440
+WAITING = quote("⏳")
+
+
+class Discord(Platform):
+    id = PLATFORM
+    abilities = Abilities(text_limit=outbound.TEXT_LIMIT, measure=outbound.length, edit_interval_s=1.25)
+
+    def __init__(self, token: str, api_url: str) -> None:
+        super().__init__()
+        self._rest = Rest(token, api_url)
+        self._directory = Directory()
+        self._history = History(self._rest, self._directory)
+        self._gateway = Gateway(token, self._rest, self._on_event, self._on_trouble)
+        self._lanes = Lanes()
+        self._awaited_servers: set[str] = set()
+        self._has_servers = Event()
+        self._listener: Listener
+        self._unpublished: Sequence[CommandHint] = ()
+
+    def run(self, listener: Listener, commands: Sequence[CommandHint]) -> None:
+        self._listener, self._unpublished = listener, commands
+        try:
+            self._gateway.run()
+        finally:
+            self._lanes.close()
+
+    def channel(self, channel_id: str) -> Channel:
+        return self._directory.channel(channel_id)
+
+    def channels(self, named: Collection[str]) -> list[Channel]:
+        return list(self._directory.channels.values())
+
+    def server_channels(self, server: str) -> Collection[str]:
+        return self._directory.servers[server].channel_ids if server in self._directory.servers else ()
+
+    def post(self, place: Place, key: str, content: Content) -> str:
+        payload = {**outbound.message(content), "nonce": key, "enforce_nonce": True}
+        return str(self._call(place, "POST", "/messages", **outbound.body(payload, content))["id"])
+
+    def edit(self, place: Place, message_id: str, content: Content) -> None:
+        self._call(place, "PATCH", f"/messages/{message_id}", json=outbound.message(content))
+
+    def delete(self, place: Place, message_id: str) -> None:
+        self._call(place, "DELETE", f"/messages/{message_id}")
+
+    def find(self, place: Place, key: str, content: Content | None, since: float, known: Collection[str]) -> str:
+        # History does not show the nonce, and Discord itself remembers it only for a few minutes.
+        return self._history.stray_post(place.thread or place.channel, since, known)
+
+    def open_thread(self, place: Place, title: str) -> None:
+        payload = {"name": title, "auto_archive_duration": ARCHIVE_AFTER_MINUTES}
+        try:
+            self._directory.add(self._call(place.parent, "POST", f"/messages/{place.thread}/threads", json=payload))
+        except ThreadExists:
+            pass
+        except MessageGone as error:
+            raise PlaceGone(str(error)) from None
+
+    def mark(self, place: Place, message_id: str, waiting: bool) -> None:
+        self._call(place, "PUT" if waiting else "DELETE", f"/messages/{message_id}/reactions/{WAITING}/@me")
+
+    def show_typing(self, place: Place) -> None:
+        if (place.thread or place.channel) in self._directory.places:
+            self._call(place, "POST", "/typing")
+
+    def missed(self, channel_id: str, since: float, threads: Mapping[str, float]) -> list[Incoming]:
+        return self._history.missed(Place(self.id, channel_id), since, bool(threads))
+
+    def link(self, place: Place) -> str:
+        return f"<#{place.thread or place.channel}>"
+
+    def _call(self, place: Place, method: str, path: str, **options: Any) -> Any:
+        channel = f"/channels/{place.thread or place.channel}"
+        try:
+            return self._rest.call(method, channel + path, **options)
+        except ThreadArchived:
+            self._rest.call("PATCH", channel, {"archived": False})
+            return self._rest.call(method, channel + path, **options)
+
+    def _on_trouble(self, trouble: str) -> None:
+        self.trouble = trouble
+
+    def _on_event(self, name: str, data: Json) -> None:
+        """Runs on the gateway's greenlet, so anything slow goes to a lane."""
+        self._directory.apply(name, data)
+        match name:
+            case "READY":
+                self._has_servers.clear()
+                self._awaited_servers = {server["id"] for server in data["guilds"]}
+                self._lanes.run("ready", partial(self._announce, data["application"]["id"]))
+            case "RESUMED":
+                self.trouble = ""
+            case "GUILD_CREATE" | "GUILD_DELETE" if data["id"] in self._awaited_servers:
+                self._awaited_servers.remove(data["id"])
+                if not self._awaited_servers:
+                    self._begin_listening()
+            case "GUILD_CREATE" if self._has_servers.is_set():  # A server is back from an outage, or is new.
+                self._listener.connected(self)
+            case "MESSAGE_CREATE" if inbound.is_written_by_others(data, self._directory.bot_id):
+                self._lanes.run(data["channel_id"], partial(self._on_message, data))
+            case "INTERACTION_CREATE" if data["type"] in (COMMAND, COMPONENT):
+                self._lanes.run(data["id"], partial(self._on_interaction, data, Exchange(self._rest, data)))
+
+    def _announce(self, application_id: str) -> None:
+        if not (self._awaited_servers and self._has_servers.wait(SERVERS_TIMEOUT_S)):
+            self._begin_listening()
+        if self._unpublished:
+            path = f"/applications/{application_id}/commands"
+            try:
+                patiently(partial(self._rest.call, "PUT", path, outbound.commands(self._unpublished)))
+                self._unpublished = ()
+            except ChatError as error:
+                log.warning("Discord: could not register the slash commands: %s", error)
+
+    def _begin_listening(self) -> None:
+        if not self._has_servers.is_set():
+            self._awaited_servers = set()
+            self.trouble = ""
+            self._listener.connected(self)
+            self._has_servers.set()
+            self.ready.set()
+
+    def _on_message(self, data: Json) -> None:
+        place = self._locate(data)
+        self._listener.message(inbound.incoming(data, data.get("member", {}), place, self._directory))
+
+    def _on_interaction(self, data: Json, exchange: Exchange) -> None:
+        place, member = self._locate(data), data.get("member", {})
+        exchange.deliver(
+            self._listener, place, self._directory.actor(member.get("user") or data["user"], member, place)
+        )
+
+    def _locate(self, event: Json) -> Place:
+        self._has_servers.wait()
+        channel_id = event["channel_id"]
+        if "guild_id" not in event:
+            return self._directory.add({"id": channel_id, "type": 1})
+        while not (place := self._directory.places.get(channel_id)):
+            with contextlib.suppress(Throttled, Unavailable):  # Giving up would lose the message.
+                return self._directory.add(patiently(partial(self._rest.call, "GET", f"/channels/{channel_id}")))
+            gevent.sleep(5)
+        return place

@@ -1,0 +1,130 @@
+"""Discord's REST API. A call that a known rate limit would refuse is never sent."""
+
+import re
+import time
+from collections import deque
+from dataclasses import dataclass
+from typing import Any
+
+import requests
+
+from roadie import __version__
+from roadie.chat.http import Http
+from roadie.chat.platform import (
+    ChatError,
+    Forbidden,
+    MessageGone,
+    PlaceGone,
+    Refused,
+    Throttled,
+    Unavailable,
+)
+
+GLOBAL_CALLS = 50
+GLOBAL_WINDOW_S = 1.05  # A second, and a little for calls that overtake each other on the way.
+_MAJOR = re.compile(r"/(?:channels|guilds)/\d+|/(?:webhooks|interactions)/\d+/[^/]+")
+
+
+class BadToken(Forbidden):
+    pass
+
+
+class ThreadExists(Refused):
+    pass
+
+
+class ThreadArchived(Forbidden):
+    pass
+
+
+_ERRORS: dict[int, type[ChatError]] = {
+    10003: PlaceGone,
+    10008: MessageGone,
+    30046: MessageGone,  # Too many edits to an old message: it is as good as gone, and is posted anew.
+    50083: ThreadArchived,
+    160004: ThreadExists,
+    160005: Forbidden,  # The thread is locked.
+    160006: Forbidden,  # Too many active threads.
+}
+
+
+@dataclass
+class _Bucket:
+    size: int
+    left: int
+    resets_at: float
+    period_s: float
+
+    def take(self, now: float) -> None:
+        if now >= self.resets_at:
+            self.left, self.resets_at = self.size, now + self.period_s
+        if self.left <= 0:
+            raise Throttled(self.resets_at - now)
+        self.left -= 1
+
+
+class Rest:
+    def __init__(self, token: str, base_url: str) -> None:
+        self.http = Http(base_url)
+        self._base_url = base_url
+        self._headers = {"Authorization": f"Bot {token}", "User-Agent": f"DiscordBot (roadie, {__version__})"}
+        self._bucket_names: dict[str, str] = {}
+        self._buckets: dict[tuple[str, str], _Bucket] = {}
+        self._recent: deque[float] = deque(maxlen=GLOBAL_CALLS)
+        self._global_until = 0.0
+        self._is_rejected = False
+
+    def call(self, method: str, path: str, json: Any = None, **options: Any) -> Any:
+        if self._is_rejected:  # Enough failed calls get the whole address banned.
+            raise BadToken("Discord rejected the bot token")
+        major = found[0] if (found := _MAJOR.match(path)) else ""
+        route = f"{method} {major.split('/')[1] if major else ''}{re.sub(r'[0-9]+', '', path.removeprefix(major))}"
+        is_interaction = major.startswith(("/webhooks", "/interactions"))
+        self._wait_turn(self._buckets.get((self._bucket_names.get(route, route), major)), is_interaction)
+        response = self.http.request(method, self._base_url + path, json=json, headers=self._headers, **options)
+        try:
+            body = response.json() if response.content else {}
+        except ValueError:
+            if response.ok:
+                raise Unavailable("Discord's answer was not JSON") from None
+            body = {}
+        self._learn(route, major, response, body)
+        if response.ok:
+            return body
+        if response.status_code == 401 and not is_interaction:
+            self._is_rejected = True
+            raise BadToken("Discord rejected the bot token")
+        kind = _ERRORS.get(body.get("code", 0), Forbidden if response.status_code == 403 else Refused)
+        raise kind(f"Discord answered {body.get('message') or response.status_code}")
+
+    def _wait_turn(self, bucket: _Bucket | None, is_interaction: bool) -> None:
+        now = time.monotonic()
+        window_opens_at = self._recent[0] + GLOBAL_WINDOW_S if len(self._recent) == GLOBAL_CALLS else 0
+        if not is_interaction and (opens_at := max(self._global_until, window_opens_at)) > now:
+            raise Throttled(opens_at - now)
+        if bucket:
+            bucket.take(now)
+        if not is_interaction:
+            self._recent.append(now)
+
+    def _learn(self, route: str, major: str, response: requests.Response, body: Any) -> None:
+        headers, now = response.headers, time.monotonic()
+        name = self._bucket_names[route] = headers.get("X-RateLimit-Bucket") or self._bucket_names.get(route, route)
+        known = self._buckets.get((name, major))
+        size = int(headers.get("X-RateLimit-Limit", 1))
+        if response.status_code == 429:
+            wait_s = float(body.get("retry_after") or headers.get("Retry-After") or 1)
+            if body.get("global") or headers.get("X-RateLimit-Global"):
+                self._global_until = now + wait_s
+            else:
+                self._buckets[name, major] = _Bucket(size, 0, now + wait_s, known.period_s if known else 1)
+            raise Throttled(wait_s)
+        if "X-RateLimit-Remaining" not in headers:
+            self._buckets.pop((name, major), None)
+            return
+        left, wait_s = int(headers["X-RateLimit-Remaining"]), float(headers.get("X-RateLimit-Reset-After", 1))
+        if known and now < known.resets_at:  # Calls still on their way have been counted here, but not there.
+            left = min(left, known.left)
+        self._buckets[name, major] = _Bucket(size, left, now + wait_s, max(wait_s, known.period_s if known else 0))
+        if not known and len(self._buckets) % 1000 == 0:
+            self._buckets = {key: bucket for key, bucket in self._buckets.items() if bucket.resets_at > now}

@@ -1,0 +1,50 @@
+"""Pooled HTTP for the adapters, with network failures turned into `Unavailable`."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+from urllib.parse import urlsplit
+
+import gevent
+import requests
+from requests.adapters import HTTPAdapter
+
+from roadie.chat.platform import Throttled, Unavailable
+
+POOL_SIZE = 64
+TIMEOUTS_S = (5, 20)
+Result = TypeVar("Result")
+
+
+class Http:
+    def __init__(self, base_url: str) -> None:
+        self._session = requests.Session()
+        for scheme in ("http://", "https://"):
+            self._session.mount(scheme, HTTPAdapter(pool_maxsize=POOL_SIZE))
+        # Read the proxy and CA variables once, not on every call; this also keeps ~/.netrc out of our requests.
+        environment = self._session.merge_environment_settings(base_url, {}, None, None, None)
+        self._session.proxies = dict(environment["proxies"])
+        self._session.verify = environment["verify"]
+        self._session.trust_env = False
+
+    def request(self, method: str, url: str, **options: Any) -> requests.Response:
+        host = urlsplit(url).netloc
+        try:
+            response = self._session.request(method, url, timeout=TIMEOUTS_S, **options)
+        except requests.RequestException as error:
+            # The error's own text has the whole address, which may hold a token.
+            raise Unavailable(f"no answer from {host} ({type(error).__name__})") from None
+        if response.status_code >= 500:
+            raise Unavailable(f"{host} answered {response.status_code}")
+        return response
+
+
+def patiently(call: Callable[[], Result], tries: int = 4) -> Result:
+    """Repeat a call that is safe to repeat, such as a look-up, through rate limits and short outages."""
+    for attempt in range(tries - 1):
+        try:
+            return call()
+        except Throttled as throttled:
+            gevent.sleep(throttled.wait_s)
+        except Unavailable:
+            gevent.sleep(0.2 * 2**attempt)
+    return call()

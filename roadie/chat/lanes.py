@@ -1,0 +1,37 @@
+"""Handle events in order within a thread, and side by side across threads."""
+
+import logging
+from collections import deque
+from collections.abc import Callable
+
+from gevent.pool import Group
+
+from roadie.errors import RoadieError
+
+log = logging.getLogger(__name__)
+
+
+class Lanes:
+    def __init__(self) -> None:
+        self._lanes: dict[str, deque[Callable[[], None]]] = {}
+        self._greenlets = Group()
+
+    def run(self, lane: str, job: Callable[[], None]) -> None:
+        if lane not in self._lanes:
+            self._lanes[lane] = deque()
+            self._greenlets.spawn(self._drain, lane)
+        self._lanes[lane].append(job)
+
+    def close(self) -> None:
+        self._greenlets.kill()
+
+    def _drain(self, lane: str) -> None:
+        jobs = self._lanes[lane]
+        while jobs:
+            try:
+                jobs.popleft()()
+            except RoadieError as error:
+                log.warning("could not handle an event in %s: %s", lane, error)
+            except Exception:
+                log.exception("could not handle an event in %s", lane)
+        del self._lanes[lane]

@@ -1,0 +1,141 @@
+"""The interface of a chat platform, and the few ways in which a call to one can fail."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Protocol
+
+from gevent.event import Event
+
+from roadie.chat.types import Channel, CommandHint, Content, Incoming, Interaction, Place
+from roadie.errors import RoadieError
+
+
+class ChatError(RoadieError):
+    """A call that did not succeed. Adapters never retry a send; the outbox decides by the subclass."""
+
+
+class Throttled(ChatError):
+    """The call had no effect, and may be repeated after `wait_s`."""
+
+    def __init__(self, wait_s: float) -> None:
+        super().__init__(f"rate limited for {wait_s:.1f} s")
+        self.wait_s = wait_s
+
+
+class Unavailable(ChatError):
+    """The network or the service failed. The call may or may not have had its effect."""
+
+
+class Forbidden(ChatError):
+    """The bot lacks a permission, which someone may yet grant."""
+
+
+class PlaceGone(ChatError):
+    """The thread or channel no longer exists."""
+
+
+class MessageGone(ChatError):
+    """The message to be changed no longer exists."""
+
+
+class Refused(ChatError):
+    """The service will never accept this call."""
+
+
+@dataclass(frozen=True)
+class Abilities:
+    """What a platform can do, as data. Shared code fits replies to it."""
+
+    text_limit: int
+    """The longest `Content.text`, counted by `measure`. The adapter keeps room for the note."""
+    measure: Callable[[str], int] = len
+    full_markdown: bool = False
+    """Whether tables, deep headings and every kind of code block are shown properly."""
+    most_parts: int | None = 8
+    """An answer that needs more messages than this is attached as a file."""
+    edit_interval_s: float = 1.0
+    """The least time between two progress edits of one message."""
+    progress_per_s: float = 20
+    progress_burst: int = 10
+    """The share of the platform's budget that progress edits may use, over all threads."""
+
+
+class Listener(Protocol):
+    """Where a platform takes what it hears. Messages of one thread come one at a time, in order."""
+
+    def connected(self, platform: "Platform") -> None:
+        """A connection has begun on which earlier messages will not be replayed. Returns at once."""
+
+    def message(self, incoming: Incoming, acknowledge: Callable[[], object] | None = None) -> None:
+        """Calls `acknowledge` once the message is safely stored."""
+
+    def command(self, interaction: Interaction) -> None: ...
+
+    def click(self, interaction: Interaction) -> None: ...
+
+
+class Platform(ABC):
+    """Methods that reach the service raise `ChatError`. The others answer from memory."""
+
+    id: str
+    abilities: Abilities
+
+    def __init__(self) -> None:
+        self.ready = Event()
+        """Set from the first connection on: channels can be looked up."""
+        self.trouble = "connecting"
+        """Why nothing can be heard at the moment; empty while connected."""
+
+    @abstractmethod
+    def run(self, listener: Listener, commands: Sequence[CommandHint]) -> None:
+        """Stay connected until killed. Raises `UsageError` when only a change of configuration can help."""
+
+    @abstractmethod
+    def channel(self, channel_id: str) -> Channel: ...
+
+    def channels(self, named: Collection[str]) -> list[Channel]:
+        """The channels known to exist; a platform that cannot list them picks its own among the `named` ids."""
+        return []
+
+    def server_channels(self, server: str) -> Collection[str]:
+        """The ids of a server's channels and categories."""
+        return ()
+
+    @abstractmethod
+    def post(self, place: Place, key: str, content: Content) -> str:
+        """Send a message and return its id. `key`, of at most 25 characters, lets `find` recognise it."""
+
+    @abstractmethod
+    def edit(self, place: Place, message_id: str, content: Content) -> None: ...
+
+    @abstractmethod
+    def delete(self, place: Place, message_id: str) -> None: ...
+
+    def find(self, place: Place, key: str, content: Content | None, since: float, known: Collection[str]) -> str:
+        """The id of a post of unknown outcome, tried at `since` or later and none of `known`; else empty."""
+        return ""
+
+    def thread_from(self, place: Place, message_id: str) -> Place:
+        """Where the thread that grows from a message will be, so that work can begin before it exists."""
+        return replace(place, thread=message_id)
+
+    def open_thread(self, place: Place, title: str) -> None:  # noqa: B027
+        """Make a place given by `thread_from` exist. Harmless when it does."""
+
+    def mark(self, place: Place, message_id: str, waiting: bool) -> None:  # noqa: B027
+        """Put ⏳ on a message or take it off. Harmless when repeated."""
+
+    def show_typing(self, place: Place) -> None:  # noqa: B027
+        """Show that an answer is coming, until the next post."""
+
+    def missed(self, channel_id: str, since: float, threads: Mapping[str, float]) -> list[Incoming]:
+        """What was written in a channel and its threads after `since`, oldest first.
+
+        `threads` has the threads that hold a session, each with the time it was last used.
+        """
+        return []
+
+    def link(self, place: Place) -> str:
+        """Markdown that leads to a place."""
+        return place.thread or place.channel

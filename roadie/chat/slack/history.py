@@ -1,0 +1,63 @@
+"""Read what is already in Slack. A channel's history says which threads have news, a thousand threads to a call."""
+
+import contextlib
+import time
+from collections.abc import Iterator, Mapping
+from itertools import islice
+
+from roadie.chat.platform import PlaceGone
+from roadie.chat.slack.inbound import Reader
+from roadie.chat.slack.web import Json, Web
+from roadie.chat.types import Content, Incoming, Place
+
+PAGE = 999
+MOST_SCANNED = 20_000
+MOST_READ_BLIND = 50
+FORGOTTEN_AFTER_S = 90 * 24 * 3600
+UNKNOWN_THREADS_S = 24 * 3600
+CLOCK_SKEW_S = 30
+
+
+class History:
+    def __init__(self, web: Web, reader: Reader) -> None:
+        self._web = web
+        self._reader = reader
+
+    def missed(self, channel_id: str, since: float, threads: Mapping[str, float]) -> list[Incoming]:
+        # Only a thread's first message is in the history, so the scan goes back to the oldest thread still in use.
+        unseen = {thread: at for thread, at in threads.items() if at > time.time() - FORGOTTEN_AFTER_S}
+        oldest = min([since - UNKNOWN_THREADS_S, *map(float, unseen)]) - 1
+        found: dict[str, Json] = {}
+        with_news, scanned = [], 0
+        for message in islice(self._read(channel_id, "", oldest), MOST_SCANNED):
+            scanned += 1
+            unseen.pop(message["ts"], None)
+            if float(message["ts"]) >= since:
+                found[message["ts"]] = message
+            if float(message.get("latest_reply", 0)) >= since:
+                with_news.append(message["ts"])
+        if scanned == MOST_SCANNED:
+            with_news += sorted(unseen, key=unseen.__getitem__)[-MOST_READ_BLIND:]
+        for thread in with_news:
+            with contextlib.suppress(PlaceGone):
+                found |= {it["ts"]: it for it in self._read(channel_id, thread, since) if float(it["ts"]) >= since}
+        written = [found[ts] for ts in sorted(found) if self._reader.is_written_by_others(found[ts])]
+        return [self._reader.incoming(message, channel_id) for message in written]
+
+    def own_post(self, place: Place, key: str, content: Content | None, since: float) -> str:
+        """A post is known by the key in its metadata. An upload has none, and is known by its file's name."""
+        upload = content and content.upload
+        for message in self._read(place.channel, place.thread, since - CLOCK_SKEW_S):
+            if self._reader.is_ours(message):
+                if message.get("metadata", {}).get("event_payload", {}).get("key") == key:
+                    return str(message["ts"])
+                is_recent = float(message["ts"]) >= since - 1
+                if upload and is_recent and any(file.get("name") == upload.name for file in message.get("files", ())):
+                    return str(message["ts"])
+        return ""
+
+    def _read(self, channel_id: str, thread: str, oldest: float) -> Iterator[Json]:
+        params = {"channel": channel_id, "oldest": f"{oldest:.6f}", "limit": PAGE, "include_all_metadata": True}
+        if thread:
+            return self._web.pages("conversations.replies", "messages", ts=thread, inclusive=True, **params)
+        return self._web.pages("conversations.history", "messages", **params)

@@ -1,0 +1,60 @@
+"""Slack's messages as neutral ones."""
+
+import re
+from dataclasses import replace
+
+from roadie.chat.slack.people import PLATFORM, People
+from roadie.chat.slack.web import Json
+from roadie.chat.types import Actor, Incoming, Place
+
+WRITTEN_SUBTYPES = (None, "file_share", "thread_broadcast", "me_message", "bot_message")
+_REFERENCE = re.compile(r"<([^<>|]+)(?:\|([^<>]*))?>")
+
+
+class Reader:
+    def __init__(self, people: People) -> None:
+        self.user_id = ""
+        self.bot_id = ""
+        self._people = people
+
+    def is_ours(self, message: Json) -> bool:
+        return message.get("user") == self.user_id or message.get("bot_id", "") == (self.bot_id or None)
+
+    def is_written_by_others(self, message: Json) -> bool:
+        has_author = "user" in message or "bot_id" in message
+        return message.get("subtype") in WRITTEN_SUBTYPES and has_author and not self.is_ours(message)
+
+    def incoming(self, message: Json, channel_id: str) -> Incoming:
+        if "user" in message:
+            actor = self._people.actor(message["user"])
+        else:
+            actor = Actor(PLATFORM, message["bot_id"], message.get("username") or message["bot_id"])
+        if "bot_id" in message:
+            actor = replace(actor, is_bot=True)
+        mention = rf"<@{self.user_id}(\|[^>]*)?>"
+        written = message.get("text", "")
+        text = self.plain(re.sub(rf"^\s*{mention}[ ,:]*", "", written))
+        place = place_of(message, channel_id)
+        return Incoming(message["ts"], place, actor, text, float(message["ts"]), bool(re.search(mention, written)))
+
+    def plain(self, text: str) -> str:
+        """References are resolved first, so that an escaped `<` stays what the person typed."""
+        text = _REFERENCE.sub(lambda found: self._reference(found[1], found[2] or ""), text)
+        return text.replace("&lt;", "<").replace("&gt;", ">").replace("&amp;", "&")
+
+    def _reference(self, target: str, label: str) -> str:
+        match target[0]:
+            case "@":
+                return f"@{label or self._people.name(target[1:])}"
+            case "#":
+                return f"#{label or target[1:]}"
+            case "!":
+                return label or f"@{target[1:]}"
+        # Slack makes a link of anything that looks like one, such as `setup.py`.
+        is_automatic = re.sub(r"^(https?://|mailto:|tel:)", "", target) == label or target == label
+        return label if is_automatic else f"{label} ({target})" if label else target
+
+
+def place_of(message: Json, channel_id: str) -> Place:
+    thread = message.get("thread_ts", "")
+    return Place(PLATFORM, channel_id, "" if thread == message["ts"] else thread)

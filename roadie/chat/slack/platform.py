@@ -1,0 +1,185 @@
+"""Slack behind the `Platform` interface. A thread is named by the timestamp of its first message."""
+
+import contextlib
+import logging
+import re
+from collections.abc import Callable, Collection, Mapping, Sequence
+from functools import partial
+from typing import Any
+
+from roadie.chat.http import Http, patiently
+from roadie.chat.lanes import Lanes
+from roadie.chat.platform import Abilities, ChatError, Listener, Platform, Refused, Throttled, Unavailable
+from roadie.chat.slack import outbound
+from roadie.chat.slack.history import History
+from roadie.chat.slack.inbound import Reader, place_of
+from roadie.chat.slack.people import PLATFORM, People
+from roadie.chat.slack.socket_mode import SocketMode
+from roadie.chat.slack.web import AlreadySo, BadBlocks, BadToken, Json, Web
+from roadie.chat.socket import Backoff
+from roadie.chat.types import Channel, CommandHint, Content, Incoming, Interaction, Place
+from roadie.errors import UsageError
+
+log = logging.getLogger(__name__)
+
+WAITING = "hourglass_flowing_sand"
+_CHANNEL_ID = re.compile(r"[CGD][A-Z0-9]{2,}")
+
+
+class Slack(Platform):
+    id = PLATFORM
+    # A workspace gets 50 edits a minute in all. Progress uses at most 34, which leaves room for finished answers.
+    abilities = Abilities(text_limit=outbound.TEXT_LIMIT, measure=outbound.length, progress_per_s=0.4)
+
+    def __init__(self, bot_token: str, app_token: str, api_url: str, ping_interval_s: float) -> None:
+        super().__init__()
+        http = Http(api_url)
+        self._web = Web(bot_token, api_url, http)
+        self._people = People(self._web)
+        self._reader = Reader(self._people)
+        self._history = History(self._web, self._reader)
+        app = Web(app_token, api_url, http)
+        self._socket = SocketMode(app, ping_interval_s, self._on_connect, self._on_envelope, self._on_trouble)
+        self._lanes = Lanes()
+        self._workspace_url = ""
+        self._listener: Listener
+
+    def run(self, listener: Listener, commands: Sequence[CommandHint]) -> None:
+        """`/roadie` is declared in the app's manifest, so there are no commands to register."""
+        self._listener = listener
+        try:
+            self._identify()
+            self._lanes.run("people", self._people.prefetch)
+            self._socket.run()
+        finally:
+            self._lanes.close()
+
+    def channel(self, channel_id: str) -> Channel:
+        return Channel(channel_id, is_direct=channel_id.startswith("D"))
+
+    def channels(self, named: Collection[str]) -> list[Channel]:
+        return [self.channel(name) for name in named if _CHANNEL_ID.fullmatch(name)]
+
+    def post(self, place: Place, key: str, content: Content) -> str:
+        if content.upload:
+            return self._upload(place, content)
+        metadata = {"event_type": "roadie_post", "event_payload": {"key": key}}
+        where = {"channel": place.channel, "thread_ts": place.thread or None}
+        # Unfurling would have Slack fetch every address that an agent writes.
+        quiet = {"unfurl_links": False, "unfurl_media": False}
+        return str(self._write("chat.postMessage", content, metadata=metadata, **where, **quiet)["ts"])
+
+    def edit(self, place: Place, message_id: str, content: Content) -> None:
+        self._write("chat.update", content, channel=place.channel, ts=message_id)
+
+    def delete(self, place: Place, message_id: str) -> None:
+        self._web.send("chat.delete", channel=place.channel, ts=message_id)
+
+    def find(self, place: Place, key: str, content: Content | None, since: float, known: Collection[str]) -> str:
+        return self._history.own_post(place, key, content, since)
+
+    def mark(self, place: Place, message_id: str, waiting: bool) -> None:
+        method = "reactions.add" if waiting else "reactions.remove"
+        with contextlib.suppress(AlreadySo):
+            self._web.ask(method, channel=place.channel, timestamp=message_id, name=WAITING)
+
+    def missed(self, channel_id: str, since: float, threads: Mapping[str, float]) -> list[Incoming]:
+        return self._history.missed(channel_id, since, threads)
+
+    def link(self, place: Place) -> str:
+        address = f"{self._workspace_url}archives/{place.channel}"
+        return f"[this thread]({address}/p{place.thread.replace('.', '')})" if place.thread else f"[here]({address})"
+
+    def _write(self, method: str, content: Content, **arguments: Any) -> Json:
+        try:
+            return self._web.send(method, **outbound.message(content), **arguments)
+        except BadBlocks:
+            return self._web.send(method, **outbound.message(content, as_plain_text=True), **arguments)
+
+    def _upload(self, place: Place, content: Content) -> str:
+        assert content.upload
+        with content.upload.open() as file:
+            size = file.seek(0, 2)
+            file.seek(0)
+            ticket = self._web.ask("files.getUploadURLExternal", filename=content.upload.name, length=size)
+            if not (response := self._web.http.request("POST", ticket["upload_url"], data=file)).ok:
+                raise Refused(f"Slack answered {response.status_code} to the upload")
+        self._web.send(
+            "files.completeUploadExternal",
+            files=[{"id": ticket["file_id"], "title": content.upload.name}],
+            channel_id=place.channel,
+            thread_ts=place.thread or None,
+            initial_comment=outbound.message(content)["text"] if content.text or content.note else None,
+        )
+        return str(ticket["file_id"])
+
+    def _identify(self) -> None:
+        backoff = Backoff()
+        while not self._reader.user_id:
+            try:
+                me = patiently(partial(self._web.ask, "auth.test"), tries=2)
+            except BadToken as error:
+                cure = "It must be the app's Bot User OAuth Token (xoxb-…)."
+                raise UsageError(f"{error} for ROADIE_SLACK_BOT_TOKEN. {cure}") from None
+            except ChatError as error:
+                log.warning("Slack: %s; trying again", error)
+                self._on_trouble(str(error))
+                backoff.pause()
+            else:
+                self._reader.user_id, self._reader.bot_id = me["user_id"], me.get("bot_id", "")
+                self._people.team_id, self._workspace_url = me["team_id"], me.get("url", "")
+
+    def _on_connect(self) -> None:
+        self.trouble = ""
+        self._listener.connected(self)
+        self.ready.set()
+
+    def _on_trouble(self, trouble: str) -> None:
+        self.trouble = trouble
+
+    def _on_envelope(self, envelope: Json, acknowledge: Callable[[], None]) -> None:
+        """Runs on the socket's greenlet, so all work goes to a lane. A message is acknowledged once it is stored."""
+        payload = envelope.get("payload", {})
+        event = payload.get("event", {})
+        if event.get("type") in ("message", "app_mention") and self._reader.is_written_by_others(event):
+            lane = f"{event['channel']}/{event.get('thread_ts', event['ts'])}"
+            self._lanes.run(lane, partial(self._on_message, event, acknowledge))
+            return
+        acknowledge()
+        if envelope.get("type") == "slash_commands":
+            self._lanes.run(envelope["envelope_id"], partial(self._on_command, payload))
+        elif payload.get("type") == "block_actions":
+            self._lanes.run(envelope["envelope_id"], partial(self._on_click, payload))
+
+    def _on_message(self, event: Json, acknowledge: Callable[[], None]) -> None:
+        backoff = Backoff()
+        while True:
+            try:
+                incoming = self._reader.incoming(event, event["channel"])
+                break
+            except (Throttled, Unavailable):  # Its author's rank decides what happens, so it has to be known.
+                backoff.pause()
+        self._listener.message(incoming, acknowledge)
+
+    def _on_command(self, payload: Json) -> None:
+        name, argument = (*self._reader.plain(payload.get("text", "")).split(maxsplit=1), "", "")[:2]
+        place, actor = Place(self.id, payload["channel_id"]), self._people.actor(payload["user_id"])
+        self._listener.command(
+            Interaction(place, actor, name, argument, partial(self._respond, payload["response_url"]))
+        )
+
+    def _on_click(self, payload: Json) -> None:
+        container = payload["container"]
+        message = {"ts": container["message_ts"], **container, **payload.get("message", {})}
+        place, actor = place_of(message, payload["channel"]["id"]), self._people.actor(payload["user"]["id"])
+        name, _, argument = payload["actions"][0]["action_id"].partition(":")
+        self._listener.click(Interaction(place, actor, name, argument, partial(self._whisper, place, actor.id)))
+
+    def _respond(self, url: str, content: Content) -> None:
+        payload = {**outbound.message(content), "response_type": "ephemeral", "replace_original": False}
+        if not (response := patiently(partial(self._web.http.request, "POST", url, json=payload))).ok:
+            raise Refused(f"Slack answered {response.status_code} to a command's reply")
+
+    def _whisper(self, place: Place, user_id: str, content: Content) -> None:
+        where = {"channel": place.channel, "thread_ts": place.thread or None, "user": user_id}
+        patiently(partial(self._write, "chat.postEphemeral", content, **where))

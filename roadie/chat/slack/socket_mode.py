@@ -1,0 +1,112 @@
+"""Stay connected to Slack's Socket Mode. Sockets die silently, so liveness comes from pings and not from traffic."""
+
+import contextlib
+import logging
+import time
+from collections.abc import Callable
+from functools import partial
+
+import gevent
+from gevent.pool import Group
+
+from roadie.chat.platform import ChatError, Forbidden, Throttled
+from roadie.chat.slack.web import Json, Web
+from roadie.chat.socket import CONNECT_TIMEOUT_S, Backoff, Closed, Socket
+from roadie.errors import UsageError
+
+log = logging.getLogger(__name__)
+
+OLD_SOCKET_S = 10
+STABLE_S = 1
+
+
+class SocketMode:
+    def __init__(
+        self,
+        web: Web,
+        ping_interval_s: float,
+        on_connect: Callable[[], None],
+        on_envelope: Callable[[Json, Callable[[], None]], None],
+        on_trouble: Callable[[str], None],
+    ) -> None:
+        """`web` holds the app-level token. `on_envelope` gets each envelope and the function that acknowledges it."""
+        self._web = web
+        self._ping_interval_s = ping_interval_s
+        self._on_connect = on_connect
+        self._on_envelope = on_envelope
+        self._on_trouble = on_trouble
+        self._old_sockets = Group()
+
+    def run(self) -> None:
+        backoff = Backoff()
+        try:
+            while True:
+                started_at = time.monotonic()
+                try:
+                    self._serve(self._connect())
+                except Forbidden as error:
+                    raise UsageError(
+                        f"{error} for ROADIE_SLACK_APP_TOKEN. It must be an app-level token (xapp-…) with the scope "
+                        "connections:write, and Socket Mode must be on."
+                    ) from None
+                except (Closed, ChatError) as error:
+                    log.warning("Slack: %s; reconnecting", error)
+                    self._on_trouble(str(error))
+                    gevent.sleep(error.wait_s if isinstance(error, Throttled) else 0)
+                if time.monotonic() - started_at > STABLE_S + (CONNECT_TIMEOUT_S if backoff.failures else 0):
+                    backoff.failures = 0
+                backoff.pause()
+        finally:
+            self._old_sockets.kill()
+
+    def _connect(self) -> Socket:
+        return Socket(self._web.ask("apps.connections.open")["url"])  # An address works once.
+
+    def _serve(self, socket: Socket) -> None:
+        try:
+            self._greet(socket)
+            self._listen(socket)
+        except BaseException:
+            socket.close(1000)
+            raise
+        self._old_sockets.spawn(self._drain, socket)  # It may still be sent events until the new one is open.
+
+    def _greet(self, socket: Socket) -> None:
+        hello: Json | None = {}
+        while hello == {}:
+            hello = socket.receive(CONNECT_TIMEOUT_S)
+        if not hello or hello.get("type") != "hello":
+            raise Closed("Slack did not greet us")
+        if (others := hello.get("num_connections", 1) - 1 - len(self._old_sockets)) > 0:
+            log.warning("Slack: %d more connections use this app, and each gets a share of its messages", others)
+        self._on_connect()
+
+    def _listen(self, socket: Socket) -> None:
+        """Returns when Slack announces that the socket will close."""
+        is_pinged = False
+        while True:
+            payload = socket.receive(self._ping_interval_s)
+            if payload is None:
+                if is_pinged:
+                    raise Closed("no answer to a ping")
+                socket.ping()
+            elif "envelope_id" in payload:
+                self._on_envelope(payload, partial(_acknowledge, socket, payload["envelope_id"]))
+            elif payload.get("type") == "disconnect":
+                if payload.get("reason") == "link_disabled":
+                    raise Closed("Socket Mode is switched off in the app's settings")
+                return
+            is_pinged = payload is None
+
+    def _drain(self, socket: Socket) -> None:
+        try:
+            with gevent.Timeout(OLD_SOCKET_S, False), contextlib.suppress(Closed):
+                while True:
+                    self._listen(socket)
+        finally:
+            socket.close(1000)
+
+
+def _acknowledge(socket: Socket, envelope_id: str) -> None:
+    with contextlib.suppress(Closed):  # Slack then sends it again, and the inbox knows it.
+        socket.send({"envelope_id": envelope_id})

@@ -1,0 +1,100 @@
+"""Slack's Web API through slack-sdk, on pooled connections. A method that Slack has throttled is not called."""
+
+import logging
+import time
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+from urllib.request import Request
+
+from slack_sdk.errors import SlackApiError
+from slack_sdk.web import WebClient
+
+from roadie.chat.http import Http, patiently
+from roadie.chat.platform import ChatError, Forbidden, MessageGone, PlaceGone, Refused, Throttled, Unavailable
+
+Json = dict[str, Any]
+
+logging.getLogger("slack_sdk").setLevel(logging.CRITICAL)  # It would log each rate limit as an error.
+
+
+class BadToken(Forbidden):
+    pass
+
+
+class AlreadySo(Refused):
+    pass
+
+
+class BadBlocks(Refused):
+    pass
+
+
+_ERRORS: dict[type[ChatError], str] = {
+    BadToken: "invalid_auth not_authed account_inactive token_revoked token_expired not_allowed_token_type",
+    Forbidden: "not_in_channel channel_not_found is_archived missing_scope restricted_action no_permission "
+    "restricted_action_read_only_channel restricted_action_thread_locked access_denied",
+    PlaceGone: "thread_not_found cannot_reply_to_message",
+    MessageGone: "message_not_found cant_update_message edit_window_closed",
+    Unavailable: "internal_error fatal_error service_unavailable request_timeout ratelimited rate_limited",
+    AlreadySo: "already_reacted no_reaction",
+    BadBlocks: "invalid_blocks invalid_blocks_format msg_blocks_too_long",
+}
+_KINDS = {code: kind for kind, codes in _ERRORS.items() for code in codes.split()}
+
+
+class _PooledClient(WebClient):
+    """slack-sdk opens a connection per call, and quietly repeats a post whose answer was lost. This does neither."""
+
+    def __init__(self, token: str, base_url: str, http: Http) -> None:
+        super().__init__(token, base_url=f"{base_url}/", retry_handlers=[])
+        self._http = http
+
+    def _perform_urllib_http_request_internal(self, url: str, req: Request) -> Json:
+        response = self._http.request("POST", url, data=req.data, headers=req.headers)
+        if response.status_code == 429:
+            raise Throttled(float(response.headers.get("Retry-After", 1)))
+        headers = {name.lower(): value for name, value in response.headers.items()}
+        return {"status": response.status_code, "headers": headers, "body": response.content.decode(errors="replace")}
+
+
+class Web:
+    def __init__(self, token: str, base_url: str, http: Http) -> None:
+        self.http = http
+        self._client = _PooledClient(token, base_url, http)
+        self._throttled_until: dict[tuple[str, str], float] = {}
+
+    def send(self, method: str, **body: Any) -> Json:
+        """Call a method that takes JSON."""
+        return self._call(method, body.get("channel", ""), json={k: v for k, v in body.items() if v is not None})
+
+    def ask(self, method: str, **params: Any) -> Json:
+        """Call a method that takes a form, as the reading ones do."""
+        return self._call(method, "", params=params)
+
+    def pages(self, method: str, items: str, **params: Any) -> Iterator[Json]:
+        """Every item of a listing. A short page is not the end; only an empty cursor is."""
+        cursor = None
+        while True:
+            page = patiently(partial(self.ask, method, cursor=cursor, **params))
+            yield from page[items]
+            if not (cursor := page.get("response_metadata", {}).get("next_cursor")):
+                return
+
+    def _call(self, method: str, channel: str, **options: Any) -> Json:
+        limit = (method, channel if method == "chat.postMessage" else "")
+        if (wait_s := self._throttled_until.get(limit, 0) - time.monotonic()) > 0:
+            raise Throttled(wait_s)
+        try:
+            response = self._client.api_call(method, **options)
+        except Throttled as throttled:
+            self._throttled_until[limit] = time.monotonic() + throttled.wait_s
+            raise
+        except SlackApiError as error:
+            answer = error.response
+            code = str(answer.get("error", ""))
+            if not code.isidentifier():
+                raise Unavailable("Slack's answer was not JSON") from None
+            needed = f" (add the scope {answer['needed']})" if answer.get("needed") else ""
+            raise _KINDS.get(code, Refused)(f"Slack answered {code}{needed}") from None
+        return dict(response.data) if isinstance(response.data, dict) else {}

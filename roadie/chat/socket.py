@@ -1,0 +1,78 @@
+"""A websocket that carries JSON, and the pauses between attempts to open one."""
+
+import contextlib
+import json
+import random
+from typing import Any
+
+import gevent
+import websocket
+
+CONNECT_TIMEOUT_S = 10
+KEEP_SESSION = 4000  # Discord destroys the session of a client that closes with 1000 or 1001.
+_FAILURES = (websocket.WebSocketException, OSError, ValueError)
+
+
+class Closed(Exception):
+    def __init__(self, reason: str, code: int | None = None) -> None:
+        super().__init__(reason)
+        self.code = code
+
+
+class _Connection(websocket.WebSocket):
+    def send_close(self, status: int = KEEP_SESSION, reason: bytes | str = b"") -> None:
+        super().send_close(status, reason)
+
+
+class Socket:
+    """Every failure, on connecting or later, is raised as `Closed`."""
+
+    def __init__(self, url: str) -> None:
+        # UTF-8 validation in pure Python would stall every thread; `json.loads` validates anyway.
+        self._connection = _Connection(skip_utf8_validation=True)
+        try:
+            self._connection.connect(url, timeout=CONNECT_TIMEOUT_S, suppress_origin=True)
+        except _FAILURES as error:
+            raise Closed(f"could not connect ({type(error).__name__})") from None
+
+    def receive(self, timeout_s: float) -> dict[str, Any] | None:
+        """The next payload; an empty one for a ping or a pong, and None after `timeout_s` of silence."""
+        try:
+            self._connection.settimeout(max(timeout_s, 0.001))
+            opcode, data = self._connection.recv_data(control_frame=True)
+            if opcode == websocket.ABNF.OPCODE_CLOSE:
+                code = int.from_bytes(data[:2]) or None
+                raise Closed(f"closed by the server ({code or 'no status'})", code)
+            return dict(json.loads(data)) if opcode == websocket.ABNF.OPCODE_TEXT else {}
+        except websocket.WebSocketTimeoutException:
+            return None
+        except _FAILURES as error:
+            raise Closed(f"connection lost ({type(error).__name__})") from None
+
+    def send(self, payload: dict[str, Any]) -> None:
+        self._write(json.dumps(payload), websocket.ABNF.OPCODE_TEXT)
+
+    def ping(self) -> None:
+        self._write("", websocket.ABNF.OPCODE_PING)
+
+    def close(self, code: int = KEEP_SESSION) -> None:
+        with contextlib.suppress(*_FAILURES):
+            self._connection.send_close(code)
+        self._connection.shutdown()
+
+    def _write(self, data: str, opcode: int) -> None:
+        try:
+            self._connection.send(data, opcode)
+        except _FAILURES as error:
+            raise Closed(f"connection lost ({type(error).__name__})") from None
+
+
+class Backoff:
+    """Pauses that double from a tenth of a second to a minute."""
+
+    def __init__(self) -> None:
+        self.failures = 0
+
+    def pause(self) -> None:
+        gevent.sleep(min(60, 0.1 * 2 ** min(self.failures, 10)) * random.uniform(1, 1.25))
+        self.failures += 1

@@ -1,0 +1,124 @@
+"""What is said in chat, by whom and where, in terms that fit every platform."""
+
+import io
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, BinaryIO, Literal, Self
+
+Rank = Literal["member", "manager", "owner", "host"]
+"""Standing on the platform. A manager administers a server or workspace; the host is Roadie's own OS user."""
+
+
+@dataclass(frozen=True, slots=True)
+class Place:
+    platform: str
+    channel: str
+    thread: str = ""
+
+    @property
+    def parent(self) -> "Place":
+        return Place(self.platform, self.channel)
+
+    def __str__(self) -> str:
+        return f"{self.platform}:{self.channel}/{self.thread}".rstrip("/")
+
+
+@dataclass(frozen=True, slots=True)
+class Channel:
+    id: str
+    category: str = ""
+    server: str = ""
+    """Set where strangers can add the bot to a server of their own."""
+    is_direct: bool = False
+    directory: str = ""
+    """Set where the platform itself binds the channel, as the terminal does."""
+
+
+@dataclass(frozen=True, slots=True)
+class Actor:
+    platform: str
+    id: str
+    name: str
+    rank: Rank = "member"
+    roles: tuple[str, ...] = ()
+    """Each role's id, and its name in lower case."""
+    is_bot: bool = False
+
+    @classmethod
+    def from_json(cls, data: dict[str, Any]) -> Self:
+        return cls(**{**data, "roles": tuple(data["roles"])})
+
+
+@dataclass(frozen=True, slots=True)
+class Incoming:
+    """A message that someone has written. `text` has no leading mention of the bot."""
+
+    id: str
+    place: Place
+    actor: Actor
+    text: str
+    sent_at: float
+    mentions_bot: bool = False
+
+    @property
+    def key(self) -> str:
+        return f"{self.place.channel}/{self.id}"
+
+
+@dataclass(frozen=True, slots=True)
+class Button:
+    label: str
+    action: str
+    """The name of a button handler, a colon and its argument; at most 90 characters."""
+    style: Literal["plain", "primary", "danger"] = "plain"
+
+
+@dataclass(frozen=True, slots=True)
+class Upload:
+    name: str
+    text: str
+
+    def open(self) -> BinaryIO:
+        return io.BytesIO(self.text.encode())
+
+
+@dataclass(frozen=True, slots=True)
+class Content:
+    """What one message says. None of its text ever notifies anyone."""
+
+    text: str = ""
+    """Markdown, already within the platform's limit."""
+    note: str = ""
+    """One line of plain text in small print, under the rest."""
+    buttons: tuple[Button, ...] = ()
+    upload: Upload | None = None
+    """A message with an upload is never edited."""
+
+    @classmethod
+    def from_json(cls, data: dict[str, Any]) -> Self:
+        nested: dict[str, Any] = {
+            "buttons": tuple(Button(**button) for button in data["buttons"]),
+            "upload": data["upload"] and Upload(**data["upload"]),
+        }
+        return cls(**data | nested)
+
+
+@dataclass(frozen=True, slots=True)
+class Interaction:
+    """A slash command or a click. The adapter has acknowledged it, or is doing so."""
+
+    place: Place
+    actor: Actor
+    name: str
+    argument: str
+    reply: Callable[[Content], None]
+    """Answer so that only the actor sees it."""
+
+
+@dataclass(frozen=True, slots=True)
+class CommandHint:
+    """What a platform needs to offer a chat command in its own menu."""
+
+    name: str
+    summary: str
+    argument: str = ""

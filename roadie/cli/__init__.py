@@ -1,0 +1,99 @@
+"""Connect team chat to coding agents.
+
+Usage:
+  roadie [COMMAND] [ARGUMENTS...]
+  roadie --help | --version
+
+A channel is a project and a thread is a session: write in Discord, Slack or
+the terminal, and an agent works in that project while its progress streams
+back. Without a command, Roadie runs `serve`.
+
+Results go to stdout and notes to stderr. Every command takes `--data-dir DIR`,
+and `roadie help COMMAND` shows its manual.
+
+Exit status:
+  0  Done.
+  1  Failed.
+  2  Wrong usage or configuration.
+  3  The service is not running.
+"""
+
+# Each subcommand is a module here, whose docstring is its usage and its man page, with a `run(arguments)`.
+# Scripts call them in loops, so they import only what they use: never gevent or peewee, and not even `typing`.
+
+from __future__ import annotations
+
+import os
+import sys
+
+from roadie import __version__
+from roadie.errors import RoadieError, UsageError
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from types import ModuleType
+    from typing import Any
+
+    Arguments = dict[str, Any]
+
+COMMANDS = ("serve", "chat", "send", "status", "backend", "help")
+
+
+def main() -> None:
+    try:
+        status = _run(sys.argv[1:])
+        sys.stdout.flush()
+    except RoadieError as error:
+        from roadie.wording import printable
+
+        print(f"roadie: {printable(str(error))}", file=sys.stderr)
+        status = error.status
+    except KeyboardInterrupt:
+        status = 130
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Or Python complains again on its way out.
+        status = 141
+    sys.exit(status)
+
+
+def load(name: str) -> ModuleType:
+    if name not in COMMANDS:
+        import difflib
+
+        nearest = difflib.get_close_matches(name, COMMANDS, n=1)
+        hint = f'Did you mean "{nearest[0]}"?' if nearest else "`roadie help` lists them."
+        raise UsageError(f'There is no command "{name}". {hint}')
+    module = f"{__name__}.{name.replace('-', '_')}"
+    __import__(module)
+    return sys.modules[module]
+
+
+def _run(argv: list[str]) -> int:
+    if argv == ["--version"]:
+        print(f"roadie {__version__}")
+        return 0
+    if argv in (["-h"], ["--help"]):
+        argv = ["help"]
+    # `--data-dir` may also come before the command.
+    before = 2 if argv[:1] == ["--data-dir"] else 1 if argv and argv[0].startswith("--data-dir=") else 0
+    has_name = len(argv) > before and not argv[before].startswith("-")
+    name = argv.pop(before) if has_name else "serve"
+    module = load(name)
+    return module.run(_parse(module.__doc__ or "", [name, *argv])) or 0
+
+
+def _parse(usage: str, argv: list[str]) -> Arguments:
+    import warnings
+
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # docopt has escapes that newer Pythons warn about.
+        import docopt
+
+    try:
+        return dict(docopt.docopt(usage, argv))
+    except docopt.DocoptExit as error:
+        problem, _, synopsis = str(error).partition("Usage:")
+        options = argv[: argv.index("--")] if "--" in argv else argv
+        unknown = [word for word in options if word.startswith("-") and word.partition("=")[0] not in usage]
+        problem = problem.strip() or (f"There is no option {unknown[0]}" if unknown else "Wrong arguments")
+        raise UsageError(f"{problem}.\nUsage:{synopsis}") from None

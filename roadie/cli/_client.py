@@ -1,0 +1,102 @@
+"""The subcommands' side of the control socket."""
+
+from __future__ import annotations
+
+import _socket  # The `socket` module around it would add a fifth to a subcommand's run time.
+import json
+import os
+import sys
+import time
+
+from roadie.errors import NotRunning, with_status
+from roadie.service import paths
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Iterator
+    from typing import Any
+
+    Json = dict[str, Any]
+
+RESTART_PATIENCE_S = 30
+
+
+class Disconnected(NotRunning):
+    def __init__(self) -> None:
+        super().__init__("The service stopped before it answered.")
+
+
+class Connection:
+    def __init__(self, data_dir: str, request: Json) -> None:
+        self._socket = _socket.socket(_socket.AF_UNIX)
+        try:
+            with paths.Inside(data_dir):
+                self._socket.connect(paths.SOCKET)
+        except OSError as error:
+            self._socket.close()
+            reason = f" ({error.strerror})" if isinstance(error, PermissionError) else ""
+            raise NotRunning(
+                f"The service is not running: nothing answers at {data_dir}/{paths.SOCKET}{reason}."
+            ) from None
+        self.send({**request, "token": os.environ.get("ROADIE_TURN_TOKEN", "")})
+
+    @classmethod
+    def when_back(cls, data_dir: str, request: Json, may_return: Callable[[], bool] = lambda: True) -> Connection:
+        """Connect to a service that is starting or restarting."""
+        deadline = time.monotonic() + RESTART_PATIENCE_S
+        while True:
+            time.sleep(0.02)
+            try:
+                return cls(data_dir, request)
+            except NotRunning:
+                if time.monotonic() > deadline or not may_return():
+                    raise
+
+    def send(self, record: Json) -> None:
+        try:
+            self._socket.sendall(json.dumps(record).encode() + b"\n")
+        except OSError:
+            raise Disconnected from None
+
+    def close(self) -> None:
+        try:
+            self._socket.shutdown(_socket.SHUT_WR)
+        except OSError:
+            return
+
+    def records(self) -> Iterator[Json]:
+        """What the service says. It ends only by raising: the service's own error, or `Disconnected`."""
+        with open(self._socket.fileno(), "rb", closefd=False) as stream:
+            try:
+                for line in stream:
+                    record = json.loads(line)
+                    if "error" in record:
+                        raise with_status(record["status"], record["error"])
+                    yield record
+            except (OSError, ValueError):
+                pass
+        raise Disconnected
+
+    def result(self, on_progress: Callable[[Json], object] = lambda progress: None) -> Any:
+        for record in self.records():
+            if "result" in record:
+                return record["result"]
+            on_progress(record)
+        raise Disconnected
+
+
+def ask(arguments: Json, op: str, **fields: Any) -> Any:
+    return Connection(paths.data_dir(arguments["--data-dir"]), {"op": op, **fields}).result()
+
+
+def show(text: str) -> None:
+    """Print a result. On a terminal, control characters in it are shown and not obeyed."""
+    if sys.stdout.isatty():
+        from roadie.wording import printable
+
+        text = printable(text)
+    sys.stdout.buffer.write(text.encode(errors="replace") + b"\n")
+
+
+def note(text: str) -> None:
+    print(f"roadie: {text}", file=sys.stderr)

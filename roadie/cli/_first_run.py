@@ -1,0 +1,27 @@
+"""What `scripts/run` does once Python is set up: install Pi if need be, then serve or chat."""
+
+import os
+import sys
+from itertools import pairwise
+
+from roadie.cli._client import note
+from roadie.errors import RoadieError
+from roadie.service import catalogue
+from roadie.service.settings import Settings
+
+
+def main(options: list[str]) -> None:
+    words = [word for option in options for word in option.split("=", 1)]
+    flags = dict(pairwise(words))
+    try:
+        settings = Settings(flags.get("--data-dir"), {"ROADIE_PLATFORM": flags.get("--platform")})
+        catalogue.ensure_pi(settings, note)
+        command = "serve" if catalogue.chosen_platforms(settings) else "chat"
+    except RoadieError as error:
+        note(str(error))
+        sys.exit(error.status)
+    os.execv(sys.executable, [sys.executable, "-P", "-m", "roadie", command, *options])
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:])

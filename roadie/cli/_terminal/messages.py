@@ -1,0 +1,32 @@
+"""A terminal cannot take back what it has printed, so follow each message and say what is new in it."""
+
+from collections.abc import Callable
+from typing import Any
+
+from roadie.wording import printable
+
+Json = dict[str, Any]
+
+
+def stop_action(message: Json) -> str:
+    """The Stop button's action, which a message has for as long as it is being written."""
+    return next((button["action"] for button in message["buttons"] if button["action"].startswith("stop:")), "")
+
+
+class Printed:
+    def __init__(self, settled: Callable[[str], str] = lambda text: text) -> None:
+        """`settled` gives the part of an unfinished text that is ready to print."""
+        self._settled = settled
+        self._texts: dict[str, str] = {}
+
+    def news(self, message: Json) -> str:
+        text = printable(message["text"])
+        text = self._settled(text) if stop_action(message) else text
+        before = self._texts.get(message["id"], "")
+        if before.startswith(text):
+            return ""
+        self._texts[message["id"]] = text
+        return text.removeprefix(before) if text.startswith(before) else f"\n{text}"
+
+    def rest(self, message: Json) -> str:
+        return printable(message["text"]).removeprefix(self._texts.get(message["id"], ""))

@@ -1,0 +1,100 @@
+"""`roadie chat` for a person. Finished paragraphs scroll up as Markdown; what is being written stays by the prompt."""
+
+import re
+import threading
+
+from prompt_toolkit import PromptSession
+from prompt_toolkit.formatted_text import StyleAndTextTuples
+from prompt_toolkit.key_binding import KeyBindings, KeyPressEvent
+from prompt_toolkit.patch_stdout import patch_stdout
+from rich.console import Console
+from rich.markdown import Markdown
+
+from roadie.cli._terminal.link import Json, Link
+from roadie.cli._terminal.messages import Printed, stop_action
+from roadie.errors import RoadieError
+from roadie.wording import printable
+
+LIVE_LINES = 12
+
+
+class Screen:
+    def __init__(self, link: Link, directory: str) -> None:
+        self._link = link
+        self._directory = directory
+        self._printed = Printed(_whole_blocks)
+        self._live: Json | None = None
+        self._waiting: set[str] = set()
+        self._console = Console(markup=False, highlight=False, force_terminal=True)
+        keys = KeyBindings()
+        keys.add("c-c")(self._interrupt)
+        keys.add("escape", "enter")(lambda event: event.current_buffer.newline())
+        self._input: PromptSession[str] = PromptSession(self._prompt, key_bindings=keys, erase_when_done=True)
+
+    def run(self) -> int:
+        self._console.print(
+            f"Roadie in {printable(self._directory)} · /help for commands · Ctrl-D to leave\n", style="dim"
+        )
+        with patch_stdout(raw=True):
+            threading.Thread(target=self._listen, daemon=True).start()
+            try:
+                while True:
+                    if text := self._input.prompt().strip():
+                        self._console.print(f"> {printable(text)}\n", style="bold")
+                        self._link.say(text)
+            except EOFError:
+                self._stop_turn()
+        return 0
+
+    def _prompt(self) -> StyleAndTextTuples:
+        parts: StyleAndTextTuples = []
+        if live := self._live:
+            if lines := self._printed.rest(live).strip("\n").splitlines()[-LIVE_LINES:]:
+                parts.append(("", "\n".join(lines) + "\n"))
+            waiting = f" · ⏳ {len(self._waiting)} waiting" if self._waiting else ""
+            parts.append(("ansibrightblack", f"{printable(live['note'])}{waiting} · Ctrl-C stops\n"))
+        return [*parts, ("bold", "> ")]
+
+    def _interrupt(self, event: KeyPressEvent) -> None:
+        if event.current_buffer.text:
+            event.current_buffer.reset()
+        else:
+            self._link.click("stop:")
+
+    def _stop_turn(self) -> None:
+        if self._live:
+            self._link.click(stop_action(self._live))
+
+    def _listen(self) -> None:
+        try:
+            for record in self._link:
+                self._show(record)
+                self._input.app.invalidate()
+        except RoadieError as error:
+            failure = error
+            if loop := self._input.app.loop:
+                loop.call_soon_threadsafe(lambda: self._input.app.exit(exception=failure))
+
+    def _show(self, record: Json) -> None:
+        if self._live and self._live["id"] == record.get("id"):
+            self._live = None
+        if record["type"] == "mark":
+            (self._waiting.add if record["waiting"] else self._waiting.discard)(record["id"])
+        elif record["type"] in ("message", "private"):
+            if news := self._printed.news(record).strip("\n"):
+                self._console.print(Markdown(news, hyperlinks=False), "")
+            if stop_action(record):
+                self._live = record
+            elif record["note"]:
+                self._console.print(f"{printable(record['note'])}\n", style="dim")
+
+
+def _whole_blocks(text: str) -> str:
+    """Up to the last blank line that is not inside a code block."""
+    end, in_code = 0, False
+    for found in re.finditer(r"^[ \t]*(```|~~~)|\n\n(?=\S)", text, re.MULTILINE):
+        if found[1]:
+            in_code = not in_code
+        elif not in_code:
+            end = found.end()
+    return text[:end]

@@ -1,0 +1,42 @@
+"""Show the list of commands, or the manual of one.
+
+Usage:
+  roadie help [COMMAND] [--data-dir DIR]
+
+On a terminal that has man(1), a command's manual opens as a man page.
+
+Options:
+  --data-dir DIR  Accepted, as by every command.
+
+Examples:
+  roadie help send
+"""
+
+from __future__ import annotations
+
+import sys
+
+from roadie.cli import _manual
+from roadie.cli._client import show
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from roadie.cli import Arguments
+
+
+def run(arguments: Arguments) -> None:
+    name = arguments["COMMAND"] or ""
+    if not (name and sys.stdout.isatty() and _open_in_man(_manual.roff(name))):
+        show(_manual.text(name).rstrip())
+
+
+def _open_in_man(page: str) -> bool:
+    import shutil
+    import subprocess
+    import tempfile
+
+    # The page is made afresh, so it is right however Roadie was installed.
+    with tempfile.NamedTemporaryFile("w", suffix=".1") as file:
+        file.write(page)
+        file.flush()
+        return bool(shutil.which("man")) and subprocess.run(["man", file.name]).returncode == 0

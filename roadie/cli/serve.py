@@ -1,0 +1,64 @@
+"""Run the service in the foreground.
+
+Usage:
+  roadie serve [options]
+
+Connects to each chat platform whose token is set, and answers in the channels
+that the channel file binds to a project. A service that already uses the data
+directory is stopped and replaced. SIGTERM stops Roadie and SIGUSR2 restarts it
+in place; either way, interrupted work goes on afterwards.
+
+The smallest channel file:
+
+  channels:
+    "123456789012345678":
+      directory: ~/code/api
+
+Options:
+  --platform LIST         Comma list of discord and slack, or terminal for none.
+  --channels-config FILE  The channel file, else channels.yaml in the data directory.
+  --private               Serve only `roadie chat`, and stop when the last one leaves.
+  --data-dir DIR          Where Roadie keeps its state, else ~/.roadie.
+
+Environment:
+  ROADIE_BOT_TOKEN             The Discord bot's token.
+  ROADIE_SLACK_BOT_TOKEN       The Slack app's bot token, xoxb-…
+  ROADIE_SLACK_APP_TOKEN       The Slack app's app-level token, xapp-…
+  ROADIE_PLATFORM              As the option of that name.
+  ROADIE_CHANNELS_CONFIG       As the option of that name.
+  ROADIE_DATA_DIR              As the option of that name.
+  ROADIE_PI_BIN                The pi program, else the private one, else the one on PATH.
+  ROADIE_PI_MODEL              The model for channels that name none, as PROVIDER/MODEL.
+  ROADIE_PI_SESSION_DIR        Where Pi keeps session files, else its usual place.
+  ROADIE_PI_SESSIONS_PER_HOST  How many sessions share one Pi process, else 250.
+
+Each token also has a _FILE form that names a file holding it. Variables may be
+kept in the file `env` in the data directory. An option beats a variable, which
+beats that file.
+
+Examples:
+  ROADIE_BOT_TOKEN_FILE=~/discord-token roadie serve --channels-config ~/channels.yaml
+"""
+
+from __future__ import annotations
+
+import signal
+import sys
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from roadie.cli import Arguments
+
+
+def run(arguments: Arguments) -> None:
+    signal.signal(signal.SIGUSR2, signal.SIG_IGN)  # Until the service can restart, it must not die of being asked to.
+    from gevent import monkey
+
+    monkey.patch_all()
+    sys.setswitchinterval(0.001)  # The database thread waits this long for the interpreter after each statement.
+
+    from roadie.service.process import Service
+    from roadie.service.settings import Settings
+
+    flags = {"ROADIE_PLATFORM": arguments["--platform"], "ROADIE_CHANNELS_CONFIG": arguments["--channels-config"]}
+    Service(Settings(arguments["--data-dir"], flags), is_private=arguments["--private"]).run()

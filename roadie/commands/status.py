@@ -1,0 +1,33 @@
+"""`status`: this thread's session, or what is running in this channel."""
+
+from roadie.operations import status
+from roadie.plugin import Answer, Call, Command, Roadie
+from roadie.replies.progress import context_share
+from roadie.wording import code, count, literal
+
+MOST_LISTED = 15
+
+
+def register(roadie: Roadie) -> None:
+    roadie.add_command(Command("status", "Show the session and what it is doing", _status, aliases=("session",)))
+
+
+def _status(call: Call) -> Answer:
+    found = status.of_place(call.roadie, call.actor, call.place)
+    session = found.session
+    rows = {
+        "Project": " ".join(filter(None, [literal(found.policy.project), code(found.policy.directory)])),
+        "Session": f"{code(session.id)} on {session.backend}" if session else "",
+        "Model": literal((session and session.last_model) or found.policy.model),
+        "Context": context_share(session.context_tokens, session.context_window) if session else "",
+    }
+    lines = [f"**{name}:** {value}" for name, value in rows.items() if value]
+    for run in found.running[:MOST_LISTED]:
+        where = "" if call.place.thread else f" in {call.roadie.platforms[run.place.platform].link(run.place)}"
+        waiting = f", with {count(run.waiting, 'message')} waiting" if run.waiting else ""
+        lines.append(f"**Running**{where}: {literal(run.status)}{waiting}")
+    if not found.running:
+        lines.append("Nothing is running.")
+    if call.roadie.gate.channel_file.problem:
+        lines.append("⚠️ The channel file is invalid, so its last valid version is in force. See `roadie status`.")
+    return "\n".join(f"- {line}" for line in lines)

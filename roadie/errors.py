@@ -1,0 +1,28 @@
+"""Failures that a person can act on. Their text is shown as it is: what failed, where, and what to do next."""
+
+OWN_FAULT = "Roadie hit an error of its own. The details are in roadie.log."
+
+
+class RoadieError(Exception):
+    status = 1
+    """The exit status of a subcommand that ends with this error."""
+
+
+class UsageError(RoadieError):
+    """Wrong usage or configuration: trying again will not help."""
+
+    status = 2
+
+
+class NotRunning(RoadieError):
+    status = 3
+
+
+class TimedOut(RoadieError):
+    status = 124
+
+
+def with_status(status: int, message: str) -> RoadieError:
+    """Rebuild an error that has crossed a socket."""
+    kinds = {kind.status: kind for kind in (UsageError, NotRunning, TimedOut)}
+    return kinds.get(status, RoadieError)(message)

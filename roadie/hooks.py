@@ -1,0 +1,42 @@
+"""Filters change a value and actions react to an event. They are how features reach into the core."""
+
+import logging
+from collections import defaultdict
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import gevent
+
+log = logging.getLogger(__name__)
+Value = TypeVar("Value")
+
+
+class Hooks:
+    """Lower priorities run first, and equal ones in the order they were added. One that raises is skipped."""
+
+    def __init__(self) -> None:
+        self._callbacks: dict[str, list[tuple[int, Callable[..., Any]]]] = defaultdict(list)
+
+    def add(self, name: str, callback: Callable[..., Any], priority: int = 10) -> None:
+        self._callbacks[name].append((priority, callback))
+        self._callbacks[name].sort(key=lambda entry: entry[0])
+
+    def filter(self, name: str, value: Value, context: object) -> Value:
+        for _, callback in self._callbacks[name]:
+            try:
+                value = callback(value, context)
+            except Exception:
+                log.exception("a %s filter failed and was skipped", name)
+        return value
+
+    def fire(self, name: str, context: object) -> None:
+        """Run the actions in the background: nothing waits for them."""
+        if self._callbacks[name]:
+            gevent.spawn(self._run_actions, name, context)
+
+    def _run_actions(self, name: str, context: object) -> None:
+        for _, callback in self._callbacks[name]:
+            try:
+                callback(context)
+            except Exception:
+                log.exception("a %s action failed", name)

@@ -1,0 +1,13 @@
+"""The stated limits. Input past one of them is refused at once, with a message that names it."""
+
+from roadie.errors import UsageError
+
+PROMPT_BYTES = 1_000_000
+CONFIG_BYTES = 1_000_000
+WAITING_MESSAGES = 100
+BOT_MESSAGES_IN_A_ROW = 20
+
+
+def check_prompt(text: str) -> None:
+    if len(text.encode(errors="replace")) > PROMPT_BYTES:
+        raise UsageError("The prompt is over the limit of 1 MB. Put the text in a file in the project and name it.")

@@ -1,0 +1,98 @@
+"""Rewrite Markdown for chat clients, which know no tables, three levels of heading and one kind of code block."""
+
+import re
+from collections.abc import Sequence
+
+from markdown_it import MarkdownIt
+from markdown_it.token import Token
+from wcwidth import wcswidth
+
+from roadie.wording import fenced
+
+WIDEST_TABLE = 72  # Anything wider wraps on a phone, and reads better as a list.
+
+_parser = MarkdownIt("commonmark", {"html": False}).enable(["table", "strikethrough"])
+# Inline parsing is most of the cost, and laying out blocks does not need it.
+_block_parser = MarkdownIt("commonmark", {"html": False}).enable("table").disable(["inline", "text_join"])
+_MAY_NEED_REWRITING = re.compile(r"\||####|~~~|````|^[ \t]{4}|^\t|^[ \t]*(?:===|---)|!\[", re.MULTILINE)
+_IMAGE_MARK = re.compile(r"(`+).*?\1|!(?=\[[^\]\n]{1,200}\]\(http)")
+
+
+def blocks(text: str) -> list[Token]:
+    return _block_parser.parse(text)
+
+
+def simplify(text: str) -> str:
+    if not _MAY_NEED_REWRITING.search(text):
+        return text
+    lines = text.split("\n")
+    tokens = blocks(text)
+    for index in reversed(range(len(tokens))):
+        token = tokens[index]
+        if token.map and (rewritten := _rewrite(tokens, index, lines)) is not None:
+            lines[token.map[0] : token.map[1]] = [rewritten]
+    return "\n".join(lines)
+
+
+def _rewrite(tokens: Sequence[Token], index: int, lines: list[str]) -> str | None:
+    token = tokens[index]
+    assert token.map
+    match token.type:
+        case "table_open":
+            return _table(_rows(tokens, index))
+        case "heading_open" if token.level == 0:
+            title, depth = tokens[index + 1].content.replace("\n", " "), int(token.tag[1])
+            return f"{'#' * depth} {title}" if depth <= 3 else f"**{title.strip('*')}**"
+        case "code_block" if token.level == 0:
+            return _code(token.content)
+        case "fence" if token.markup != "```":
+            return _code(token.content, token.info.strip())
+        case "paragraph_open" if "![" in tokens[index + 1].content:
+            source = "\n".join(lines[token.map[0] : token.map[1]])
+            return _IMAGE_MARK.sub(lambda found: found[0] if found[1] else "", source)
+    return None
+
+
+def _code(content: str, language: str = "") -> str:
+    # Clients end a block at any three backticks, so a zero-width space breaks up those inside it.
+    return fenced(re.sub("``(?=`)", "``\u200b", content), language)
+
+
+def _rows(tokens: Sequence[Token], start: int) -> list[list[str]]:
+    rows: list[list[str]] = []
+    for token in tokens[start:]:
+        if token.type == "table_close":
+            break
+        if token.type == "tr_open":
+            rows.append([])
+        elif token.type == "inline":
+            rows[-1].append(token.content)
+    return rows
+
+
+def _table(rows: list[list[str]]) -> str:
+    plain = [[_plain(cell) for cell in row] for row in rows]
+    widths = [max(map(_width, column)) for column in zip(*plain, strict=True)]
+    if sum(widths) + 2 * len(widths) > WIDEST_TABLE and len(rows) > 1:
+        return "\n".join(_record(plain[0], row) for row in rows[1:])
+    plain.insert(1, ["-" * width for width in widths])
+    padded = ([cell + " " * (width - _width(cell)) for cell, width in zip(row, widths, strict=True)] for row in plain)
+    return _code("\n".join("  ".join(cells).rstrip() for cells in padded))
+
+
+def _record(header: list[str], row: list[str]) -> str:
+    fields = (f"**{name}:** {cell}" if name else cell for name, cell in zip(header, row, strict=True) if cell)
+    return "- " + " · ".join(fields)
+
+
+def _plain(cell: str) -> str:
+    words, target = [], ""
+    for token in _parser.parseInline(cell)[0].children or ():
+        if token.type in ("link_open", "image"):
+            target = f" ({token.attrGet('href') or token.attrGet('src')})" if token.markup != "autolink" else ""
+        words.append(token.content + (target if token.type in ("link_close", "image") else ""))
+    return "".join(words)
+
+
+def _width(text: str) -> int:
+    return max(wcswidth(text), 0) or len(text)

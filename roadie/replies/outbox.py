@@ -1,0 +1,229 @@
+"""The outbox holds what each message should say, not a list of edits, and keeps trying until chat agrees."""
+
+import logging
+import secrets
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from functools import partial
+
+from roadie.chat.platform import ChatError, Forbidden, PlaceGone, Platform, Refused, Throttled, Unavailable
+from roadie.chat.types import Content, Place
+from roadie.promise import Promise
+from roadie.redaction import Redactor, well_formed
+from roadie.replies import posts
+from roadie.replies.courier import Courier, Snapshot
+from roadie.replies.entries import UNKNOWN, Entry
+from roadie.replies.pacer import Pacer
+from roadie.replies.posts import Draft, Kind, Post
+from roadie.replies.splitting import split
+from roadie.store.database import Database, StorageFailure
+from roadie.store.models import Delivery
+
+log = logging.getLogger(__name__)
+
+LONGEST_PAUSE_S = {Unavailable: 15, Forbidden: 120}
+FORBIDDEN_PATIENCE_S = 7 * 24 * 3600
+
+
+class Outbox:
+    def __init__(self, database: Database, platforms: Mapping[str, Platform], redact: Redactor) -> None:
+        self.on_place_gone: Callable[[Place], object] = lambda place: None
+        self._database = database
+        self._platforms = platforms
+        self._redact = redact
+        self._pacers = {
+            name: Pacer(platform, partial(self._send, Courier(database, platform)))
+            for name, platform in platforms.items()
+        }
+        self._awaited: dict[str, Promise[str]] = {}
+
+    def __len__(self) -> int:
+        return sum(len(pacer.entries) for pacer in self._pacers.values())
+
+    def fit(self, place: Place, content: Content) -> list[Content]:
+        """The messages that say `content` in a place, with our secrets taken out."""
+        clean = replace(content, text=self._redact(well_formed(content.text)), note=self._redact(content.note))
+        return posts.fit(clean, self._platforms[place.platform].abilities)
+
+    def compose(self, place: Place, content: Content | str, key: str = "") -> list[Post]:
+        """Posts for a message of any length, the first under `key` itself."""
+        key = key or secrets.token_hex(8)
+        parts = self.fit(place, Content(content) if isinstance(content, str) else content)
+        return [Post(f"{key}+{index}" if index else key, place, part) for index, part in enumerate(parts)]
+
+    def say(self, place: Place, content: Content | str, key: str = "") -> None:
+        self.send(*self.compose(place, content, key))
+
+    def send(self, *wanted: Post) -> None:
+        """Store posts in a transaction of their own, without waiting for it."""
+        if wanted:
+            self._database.soon(lambda: self.add(*wanted))
+
+    def add(self, *wanted: Post) -> None:
+        """Store posts as part of the running transaction."""
+        for post in wanted:
+            if row := Delivery.get_or_none(Delivery.key == post.key):
+                if not row.is_draft and row.content == post.content:
+                    continue
+                Delivery.update(content=post.content, is_draft=False, is_pending=True).where(
+                    Delivery.id == row.id
+                ).execute()
+            else:
+                fields = {"kind": post.kind, "content": post.content, "message_id": post.message_id}
+                Delivery.insert(key=post.key, **Delivery.columns(post.place), **fields).execute()
+            self._database.after_commit(partial(self._want, post, row))
+
+    def show(self, draft: Draft, after: list[Post]) -> None:
+        """Show work in progress, below the finished messages `after`.
+
+        A draft is sent as budgets allow, and superseded by a post with the same key.
+        """
+        if after:
+            self._database.run(lambda: self.add(*after))
+        pacer = self._pacers[draft.post.place.platform]
+        entry = pacer.entries.get(draft.post.key) or Entry(draft.post, time.time(), is_draft=True)
+        if entry.is_draft:
+            is_fallback_new = entry.fallback != draft.fallback
+            entry.post, entry.fallback = draft.post, draft.fallback
+            if is_fallback_new and entry.message_id:
+                self._database.soon(Snapshot(entry).save)
+            pacer.update(entry)
+
+    def message_id(self, key: str) -> str:
+        """Wait until a stored post has arrived. Raises `ChatError` if it never will."""
+        arrival = self._awaited.setdefault(key, Promise())
+        try:
+            row = self._database.run(lambda: Delivery.get_or_none(Delivery.key == key))
+            if row and row.message_id:
+                return str(row.message_id)
+            if not (row and row.is_pending):
+                arrival.set_exception(Refused("the message could not be posted"))
+            return arrival.outcome()
+        finally:
+            self._awaited.pop(key, None)
+
+    def owes(self, place: Place) -> bool:
+        return any(entry.is_owed for entry in self._pacers[place.platform].in_place(place))
+
+    def recover(self) -> None:
+        """Take up what the last process left. Its drafts become their fallbacks, which clears their status lines."""
+
+        def load() -> None:
+            ours = Delivery.platform.in_(list(self._platforms)) & Delivery.is_pending
+            Delivery.update(is_draft=False).where(ours).execute()
+            for row in Delivery.select().where(ours).order_by(Delivery.id):
+                mark_id = row.message_id if row.kind == Kind.MARK else ""
+                post = Post(row.key, row.place, row.content, Kind(row.kind), mark_id)
+                self._database.after_commit(partial(self._want, post, row))
+
+        self._database.run(load)
+
+    def stop(self, grace_s: float) -> None:
+        deadline = time.monotonic() + grace_s
+        for pacer in self._pacers.values():
+            pacer.stop(deadline - time.monotonic())
+
+    def _want(self, post: Post, row: Delivery | None) -> None:
+        pacer = self._pacers[post.place.platform]
+        entry = pacer.entries.get(post.key) or _entry(post, row)
+        entry.post, entry.is_draft = post, False
+        for neighbour in pacer.in_place(post.place):
+            if neighbour.failures:  # New activity in a place is a good moment to try it again.
+                neighbour.not_before = min(neighbour.not_before, time.monotonic() + 1)
+        pacer.update(entry)
+        if not entry.is_owed and not entry.is_in_flight:
+            self._record(entry)
+
+    def _send(self, courier: Courier, entry: Entry) -> None:
+        entry.is_in_flight = True
+        known = (entry.message_id, entry.attempted_at)
+        try:
+            courier.advance(entry)
+            entry.failures, entry.sent_at = 0, time.monotonic()
+        except Throttled as throttled:
+            entry.failures, entry.not_before = 0, time.monotonic() + throttled.wait_s
+            return
+        except ChatError as error:
+            self._handle(entry, error)
+        except StorageFailure:
+            entry.not_before = float("inf")
+        except Exception as error:
+            log.exception("could not send to %s", entry.post.place)
+            entry.is_uncertain = entry.is_new and entry.post.kind == Kind.MESSAGE
+            self._handle(entry, Unavailable(type(error).__name__))
+        finally:
+            entry.is_in_flight = False
+        if entry.message_id and (arrival := self._awaited.get(entry.post.key)):
+            arrival.set(entry.message_id)
+        if known != (entry.message_id, entry.attempted_at) or not (entry.is_draft or entry.is_owed):
+            self._record(entry)
+
+    def _record(self, entry: Entry) -> None:
+        snapshot, pacer = Snapshot(entry), self._pacers[entry.post.place.platform]
+
+        def forget() -> None:
+            if pacer.entries.get(entry.post.key) is entry and not (entry.is_owed or entry.is_in_flight):
+                pacer.remove(entry)
+
+        def save() -> None:
+            if snapshot.save():
+                self._database.after_commit(forget)
+
+        self._database.soon(save)
+
+    def _handle(self, entry: Entry, error: ChatError) -> None:
+        post = entry.post
+        if not entry.failures:
+            log.warning("could not send to %s: %s", post.place, error)
+        is_essential = post.kind != Kind.MARK
+        if is_essential and isinstance(error, Forbidden | PlaceGone):
+            self._tell_channel(entry, error)
+        if isinstance(error, Forbidden) and post.content and post.content.upload:
+            error = Refused(str(error))  # Waiting for leave to attach files would hold up the whole thread.
+        may_be_granted = is_essential and time.time() - entry.created_at < FORBIDDEN_PATIENCE_S
+        if isinstance(error, Unavailable) or (isinstance(error, Forbidden) and may_be_granted):
+            pause_s = min(LONGEST_PAUSE_S[type(error)], 0.25 * 2 ** min(entry.failures, 10))
+            entry.failures, entry.not_before = entry.failures + 1, time.monotonic() + pause_s
+        else:
+            self._give_up(entry, error)
+
+    def _give_up(self, entry: Entry, error: ChatError) -> None:
+        post = entry.post
+        entry.shown, entry.is_uncertain, entry.attempted_at = post.content, False, 0
+        if arrival := self._awaited.get(post.key):
+            arrival.set_exception(error)
+        if isinstance(error, PlaceGone) and post.kind != Kind.MARK:
+            self.on_place_gone(post.place)
+        elif post.kind == Kind.MESSAGE and post.content and not entry.is_draft and not post.key.startswith("instead/"):
+            upload = post.content.upload
+            if upload and upload.text:
+                texts = split(upload.text, self._platforms[post.place.platform].abilities)
+                self.send(*(Post(f"instead/{post.key}/{n}", post.place, Content(text)) for n, text in enumerate(texts)))
+            else:
+                what = upload.name if upload else "a message"
+                self.say(post.place, f"⚠️ I could not post {what}: {error}.", key=f"instead/{post.key}")
+
+    def _tell_channel(self, entry: Entry, error: ChatError) -> None:
+        """A thread that cannot be written to is reported in its channel, once a day. Its answers stay private."""
+        place, content = entry.post.place, entry.post.content
+        if place.thread and content and not content.upload and not entry.failures:
+            link = self._platforms[place.platform].link(place)
+            outlook = "I will keep trying." if isinstance(error, Forbidden) else "Its work has stopped."
+            key = f"instead/{place}/{type(error).__name__}/{time.time() // 86400}"
+            self.say(place.parent, f"⚠️ I cannot post in {link}: {error}. {outlook}", key)
+
+
+def _entry(post: Post, row: Delivery | None) -> Entry:
+    if row is None:
+        return Entry(post, time.time())
+    is_message = post.kind == Kind.MESSAGE
+    return Entry(
+        post,
+        row.created_at,
+        message_id=row.message_id if is_message else "",
+        shown=UNKNOWN if row.message_id else None,
+        attempted_at=row.attempted_at,
+        is_uncertain=is_message and bool(row.attempted_at),
+        reposts=row.reposts,
+    )

@@ -1,0 +1,116 @@
+"""Show a running turn in its thread: an agent's events go in, and drafts go to the outbox when they are due.
+
+First text is shown at once. Nothing else (typing, the status line) is sent early enough to get in its way.
+"""
+
+import contextlib
+import math
+import time
+
+import gevent
+
+from roadie.agents import events
+from roadie.chat.platform import ChatError, Platform
+from roadie.chat.types import Button, Place
+from roadie.redaction import RedactedStream, Redactor, well_formed
+from roadie.replies.outbox import Outbox
+from roadie.replies.posts import Post
+from roadie.replies.progress import Progress
+from roadie.replies.reply import Reply
+
+TYPING_AFTER_S = 0.4
+STATUS_AFTER_S = 1.5
+
+
+class TurnView:
+    def __init__(
+        self, run_id: str, place: Place, progress: Progress, platform: Platform, outbox: Outbox, redact: Redactor
+    ) -> None:
+        self.progress = progress
+        self._place = place
+        self._platform = platform
+        self._outbox = outbox
+        self._redact = redact
+        self._reply = Reply(run_id, place, platform.abilities)
+        self._stream = RedactedStream(redact)
+        self._stop = (Button("Stop", f"stop:{run_id}", "danger"),)
+        self._started_at = time.monotonic()
+        self._typing_at = self._started_at + TYPING_AFTER_S
+        self._draw_at = self._started_at + STATUS_AFTER_S
+        self._drawn_at = 0.0
+        self._shows_text = False
+
+    @property
+    def due_in_s(self) -> float:
+        return max(min(self._typing_at, self._draw_at) - time.monotonic(), 0)
+
+    @property
+    def status(self) -> str:
+        return self.progress.status(time.monotonic() - self._started_at)
+
+    def apply(self, event: events.Event) -> None:
+        progress = self.progress
+        match event:
+            case events.Text(delta):
+                self._reply.write(self._stream.feed(delta))
+                if not self._shows_text and self._reply.has_text:
+                    self._draw_at = 0
+            case events.Responding():
+                progress.activity = ""
+            case events.ToolStarted(call):
+                progress.tool_count += 1
+                progress.tools[call.id] = self._redact(f"{call.name}: {call.subject}")
+            case events.ToolEnded(call_id):
+                progress.tools.pop(call_id, None)
+            case events.Usage(model, tokens, window):
+                progress.model, progress.context_tokens, progress.context_window = model, tokens, window
+            case events.Retrying(reason):
+                self._stream.flush()
+                self._reply.discard_step()
+                progress.activity = self._redact(f"Retrying after {reason}")
+            case events.Compacting(is_active):
+                progress.activity = "Compacting the conversation" if is_active else ""
+        if self._drawn_at:
+            self._draw_at = min(self._draw_at, self._drawn_at + self._platform.abilities.edit_interval_s)
+
+    def refresh(self) -> None:
+        """Send whatever is due."""
+        now = time.monotonic()
+        if now >= self._draw_at:
+            draft = self._reply.draft(self.status, self._stop)
+            self._outbox.show(draft, after=self._reply.take_finished())
+            self._shows_text = self._reply.has_text
+            self._typing_at, self._drawn_at = math.inf, now
+            self._draw_at = now + (5 if now - self._started_at < 60 else 15)
+        elif now >= self._typing_at:
+            self._typing_at = math.inf
+            gevent.spawn(self._show_typing)
+
+    def end_step(self) -> str:
+        self._reply.write(self._stream.flush())
+        return self._reply.end_step()
+
+    def break_off(self) -> list[Post]:
+        """Finish the open message, so that what comes next appears below whatever has been said meanwhile."""
+        self.end_step()
+        self._reply.close()
+        self._shows_text, self._drawn_at = False, 0
+        self._draw_at = time.monotonic() + STATUS_AFTER_S
+        return self._reply.take_finished()
+
+    def abandon(self) -> list[Post]:
+        """Drop the unfinished step, which the agent will write again."""
+        self._stream.flush()
+        self._reply.discard_step()
+        return self.break_off()
+
+    def finish(self, problem: str = "", ending: str = "") -> list[Post]:
+        self.end_step()
+        if problem:
+            self._reply.write(f"⚠️ {self._redact(well_formed(problem))}")
+        self._reply.close(self.progress.footer(time.monotonic() - self._started_at, ending))
+        return self._reply.take_finished()
+
+    def _show_typing(self) -> None:
+        with contextlib.suppress(ChatError):
+            self._platform.show_typing(self._place)

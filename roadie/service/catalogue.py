@@ -1,0 +1,116 @@
+"""The platforms and backends that Roadie has. Each is imported only when it is configured."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from roadie.errors import UsageError
+from roadie.service import paths
+from roadie.service.settings import Settings
+
+if TYPE_CHECKING:
+    from roadie.agents.backend import Backend
+    from roadie.agents.processes import ProcessLedger
+    from roadie.chat.platform import Platform
+
+DISCORD_API_URL = "https://discord.com/api/v10"
+SLACK_API_URL = "https://slack.com/api/"
+
+
+def _discord(settings: Settings) -> Platform:
+    from roadie.chat.discord.platform import Discord
+
+    token = settings.require("ROADIE_BOT_TOKEN", "Discord")
+    return Discord(token, _url(settings, "ROADIE_DISCORD_API_URL", DISCORD_API_URL))
+
+
+def _slack(settings: Settings) -> Platform:
+    from roadie.chat.slack.platform import Slack
+
+    tokens = (settings.require("ROADIE_SLACK_BOT_TOKEN", "Slack"), settings.require("ROADIE_SLACK_APP_TOKEN", "Slack"))
+    url = _url(settings, "ROADIE_SLACK_API_URL", SLACK_API_URL)
+    return Slack(*tokens, url, ping_interval_s=settings.number("ROADIE_SLACK_PING_INTERVAL", 10))
+
+
+PLATFORMS: dict[str, tuple[tuple[str, ...], Callable[[Settings], Platform]]] = {
+    "discord": (("ROADIE_BOT_TOKEN",), _discord),
+    "slack": (("ROADIE_SLACK_BOT_TOKEN", "ROADIE_SLACK_APP_TOKEN"), _slack),
+}
+"""Each platform's tokens, any of which switches it on, and how to make it."""
+
+
+def chosen_platforms(settings: Settings) -> list[str]:
+    if not (named := settings.text("ROADIE_PLATFORM").lower().replace(",", " ").split()):
+        return [name for name, (tokens, _) in PLATFORMS.items() if any(map(settings.text, tokens))]
+    if unknown := [name for name in named if name not in (*PLATFORMS, "terminal")]:
+        raise UsageError(f'Unknown platform "{unknown[0]}". The platforms are: {", ".join(PLATFORMS)}, terminal.')
+    return list(dict.fromkeys(named))
+
+
+def make_platforms(settings: Settings) -> list[Platform]:
+    """The chat platforms. The terminal is always there besides."""
+    if not (names := chosen_platforms(settings)):
+        raise UsageError(
+            "No chat token is set. Set ROADIE_BOT_TOKEN for Discord, or ROADIE_SLACK_BOT_TOKEN and "
+            "ROADIE_SLACK_APP_TOKEN for Slack.\nTo talk to the agent here instead, run `roadie chat`."
+        )
+    return [PLATFORMS[name][1](settings) for name in names if name in PLATFORMS]
+
+
+def make_backends(settings: Settings, ledger: ProcessLedger) -> list[Backend]:
+    from roadie.agents.pi import program
+    from roadie.agents.pi.backend import Pi, PiSettings
+    from roadie.agents.pi.host import HostSettings
+
+    host = HostSettings(
+        program=program.locate(settings.variables, settings.data_dir),
+        environment=settings.agent_environment(),
+        ledger=ledger,
+        hang_timeout_s=settings.number("ROADIE_PI_HANG_TIMEOUT", 30),
+    )
+    session_dir = settings.path("ROADIE_PI_SESSION_DIR")
+    pi = PiSettings(
+        host,
+        default_model=settings.text("ROADIE_PI_MODEL"),
+        session_dir=str(session_dir) if session_dir else None,
+        sessions_per_host=max(1, int(settings.number("ROADIE_PI_SESSIONS_PER_HOST", 250))),
+        idle_timeout_s=idle_timeout_s(settings),
+    )
+    return [Pi(pi)]
+
+
+def _install_pi(data_dir: Path, say: Callable[[str], None]) -> Path:
+    from roadie.agents.pi import install, program
+
+    return install.install(program.private_home(data_dir), say)
+
+
+INSTALLERS = {"pi": _install_pi}
+
+
+def ensure_pi(settings: Settings, say: Callable[[str], None]) -> str:
+    """The Pi that the service would run, installed privately if the machine has none that works."""
+    from roadie.agents.pi import install, program
+
+    try:
+        path = program.locate(settings.variables, settings.data_dir)
+    except UsageError:
+        if settings.text("ROADIE_PI_BIN"):
+            raise
+    else:
+        if settings.text("ROADIE_PI_BIN") or install.works(path):
+            return path
+    paths.make_private(str(settings.data_dir))
+    return str(_install_pi(settings.data_dir, say))
+
+
+def idle_timeout_s(settings: Settings) -> float:
+    return settings.number("ROADIE_IDLE_TIMEOUT", 30 * 60)
+
+
+def _url(settings: Settings, name: str, default: str) -> str:
+    if not (url := settings.text(name, default)).startswith(("http://", "https://")):
+        raise UsageError(f"{name} must start with http:// or https://.")
+    return url.rstrip("/")

@@ -1,0 +1,50 @@
+"""The service's side of the subcommands: each reads a request, calls an operation and returns plain data."""
+
+from typing import Any
+
+import gevent
+
+from roadie.chat.types import Place
+from roadie.errors import NotRunning
+from roadie.operations import send as sending
+from roadie.operations import status as statuses
+from roadie.service.control import Json, Request
+from roadie.store.models import Outcome
+
+CONNECT_PATIENCE_S = 5
+
+
+def status(request: Request) -> Json:
+    return statuses.of_service(request.roadie, request.actor)
+
+
+def send(request: Request) -> Json:
+    roadie, arguments = request.roadie, request.arguments
+    message = sending.send(roadie, request.actor, _destination(request), arguments["prompt"], arguments.get("key", ""))
+    result: dict[str, Any] = {"session_id": message.session_id, "thread_id": None, "status": "queued"}
+    request.tell(result)
+    if arguments.get("wait") or arguments.get("json"):
+        result["thread_id"] = roadie.sessions.thread_of(message.session_id).thread
+        request.tell(result)
+    if arguments.get("wait"):
+        settlement = roadie.workshop.inbox.wait(message.id)
+        is_answered = settlement.outcome == Outcome.COMPLETED
+        result |= {"status": settlement.outcome, "text": settlement.answer if is_answered else ""}
+        if not is_answered:
+            result["error"] = settlement.answer
+    return result
+
+
+def _destination(request: Request) -> Place:
+    roadie, arguments = request.roadie, request.arguments
+
+    def find() -> Place:
+        if arguments.get("thread"):
+            return sending.find_thread(roadie, arguments["thread"])
+        return sending.find_channel(roadie, arguments["channel"])
+
+    try:
+        return find()
+    except NotRunning:
+        gevent.wait([platform.ready for platform in roadie.platforms.values()], timeout=CONNECT_PATIENCE_S)
+        return find()

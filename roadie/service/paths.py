@@ -1,0 +1,53 @@
+"""Where things are in the data directory. Subcommands import this, so it imports next to nothing."""
+
+import os
+import sys
+
+from roadie.errors import UsageError
+
+SOCKET = "roadie.sock"
+SPOOL = "spool"
+LOG = "roadie.log"
+DATABASE = "roadie.db"
+LOCK = "roadie.lock"
+ENV = "env"
+BIN = "bin"
+CHANNELS = "channels.yaml"
+
+
+def data_dir(flag: str | None) -> str:
+    return os.path.realpath(os.path.expanduser(flag or os.environ.get("ROADIE_DATA_DIR") or "~/.roadie"))
+
+
+def own_command() -> list[str]:
+    """How to run this same Roadie again, from any directory."""
+    script = os.path.abspath(sys.argv[0])
+    return [sys.executable, "-P", "-m", "roadie"] if script.endswith("__main__.py") else [sys.executable, script]
+
+
+def make_private(directory: str) -> None:
+    try:
+        os.makedirs(directory, mode=0o700, exist_ok=True)
+        if os.stat(directory).st_mode & 0o077:
+            os.chmod(directory, 0o700)
+    except OSError as error:
+        raise UsageError(f"Cannot use {directory} as the data directory: {error.strerror}.") from None
+
+
+class Inside:
+    """Work in a directory for a moment. A socket's address is limited to about 100 bytes, but its folder's is not."""
+
+    def __init__(self, directory: str) -> None:
+        self._directory = directory
+
+    def __enter__(self) -> None:
+        self._previous = os.open(".", getattr(os, "O_PATH", os.O_RDONLY))
+        try:
+            os.chdir(self._directory)
+        except OSError:
+            os.close(self._previous)
+            raise
+
+    def __exit__(self, *_: object) -> None:
+        os.fchdir(self._previous)
+        os.close(self._previous)

@@ -1,0 +1,208 @@
+"""Start the service, run it until it is told to stop or cannot go on, and take it down in order.
+
+Stopping changes nothing that is stored: a start after SIGTERM and a start after a crash do the same work.
+"""
+
+import gc
+import logging
+import os
+import shlex
+import signal
+import sys
+from collections.abc import Callable
+from contextlib import ExitStack
+from functools import partial
+from pathlib import Path
+
+import gevent
+from gevent.event import Event
+from gevent.pool import Group
+
+from roadie import __version__, commands
+from roadie.access.channel_file import ChannelFile
+from roadie.access.gate import Gate
+from roadie.agents.backend import Backend
+from roadie.agents.processes import ProcessLedger
+from roadie.chat.platform import Platform
+from roadie.chat.terminal.platform import Terminal
+from roadie.errors import OWN_FAULT, RoadieError
+from roadie.hooks import Hooks
+from roadie.plugin import Roadie
+from roadie.redaction import Redactor
+from roadie.replies.outbox import Outbox
+from roadie.service import catalogue, handlers, logs, paths, spool
+from roadie.service.control import Control, Handler
+from roadie.service.lock import Lock
+from roadie.service.reception import Reception
+from roadie.service.settings import Settings
+from roadie.service.terminals import Terminals
+from roadie.sessions.context import Workshop
+from roadie.sessions.inbox import Inbox
+from roadie.sessions.tokens import TurnTokens
+from roadie.store.database import Database
+
+log = logging.getLogger(__name__)
+
+SEND_GRACE_S = 5
+PROJECTS_PREPARED = 3
+
+
+class Service:
+    def __init__(self, settings: Settings, is_private: bool) -> None:
+        """A private service serves only the terminal, and only while someone is at it."""
+        self._settings = settings
+        self._is_private = is_private
+        self._redact = Redactor(settings.secrets)
+        self._greenlets = Group()
+        self._started = Event()
+        self._stopping = Event()
+        self._restarts = False
+        self._failure: RoadieError | None = None
+
+    def run(self) -> None:
+        settings = self._settings
+        # Check the configuration before taking over from a service that may be running well.
+        platforms = [] if self._is_private else catalogue.make_platforms(settings)
+        is_required = bool(settings.path("ROADIE_CHANNELS_CONFIG"))
+        channel_file = ChannelFile(settings.channel_file, is_required)
+        if not self._take_data_dir():
+            return
+        gevent.signal_handler(signal.SIGUSR2, self.stop, restart=True)
+        for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+            gevent.signal_handler(number, self.stop)
+        with ExitStack() as undo:
+            self._start(platforms, channel_file, undo)
+            self._stopping.wait()
+            log.info("restarting" if self._restarts else "stopping")
+        if self._failure:
+            raise self._failure
+        if self._restarts:
+            signal.signal(signal.SIGUSR2, signal.SIG_IGN)
+            os.execv(sys.executable, [sys.executable, *sys.orig_argv[1:]])
+
+    def stop(self, restart: bool = False) -> None:
+        self._restarts = restart and (self._restarts or not self._stopping.is_set())
+        self._stopping.set()
+
+    def fail(self, error: RoadieError) -> None:
+        if not self._failure:
+            self._failure = type(error)(self._redact(str(error)))
+            log.error("%s", error, extra={"is_fatal": True})
+        self.stop()
+
+    def _take_data_dir(self) -> bool:
+        data_dir = self._settings.data_dir
+        paths.make_private(str(data_dir))
+        self._lock = Lock(data_dir / paths.LOCK)
+        if self._is_private and not self._lock.try_to_take():
+            return False
+        previous = self._lock.take_over()
+        logs.start(data_dir / paths.LOG, self._redact, to_stderr=not self._is_private)
+        log.info(
+            "Roadie %s starting in %s%s", __version__, data_dir, f", in place of pid {previous}" if previous else ""
+        )
+        return True
+
+    def _start(self, platforms: list[Platform], channel_file: ChannelFile, undo: ExitStack) -> None:
+        """Bring up each part, and note how to take it down. Parts stop in the reverse order."""
+        settings = self._settings
+        database = Database(settings.data_dir / paths.DATABASE, self.fail)
+        undo.callback(database.close)
+        terminal = Terminal()
+        by_id = {platform.id: platform for platform in (*platforms, terminal)}
+        outbox = Outbox(database, by_id, self._redact)
+        undo.callback(lambda: outbox.stop(0 if self._failure else SEND_GRACE_S))
+        backends = self._start_backends(undo)
+        workshop = Workshop(
+            database=database,
+            inbox=Inbox(database, outbox),
+            outbox=outbox,
+            gate=Gate(channel_file, by_id),
+            hooks=Hooks(),
+            tokens=TurnTokens(),
+            redact=self._redact,
+            platforms=by_id,
+            backends={backend.id: backend for backend in backends},
+            data_dir=settings.data_dir,
+            idle_timeout_s=catalogue.idle_timeout_s(settings),
+            resume_interrupted=settings.switch("ROADIE_RESUME_INTERRUPTED", True),
+        )
+        roadie = Roadie(workshop)
+        undo.callback(roadie.sessions.stop)
+        commands.register(roadie)
+        outbox.recover()
+        roadie.sessions.recover()
+
+        reception = Reception(roadie, oldest_s=settings.number("ROADIE_CATCH_UP_AGE", 3600))
+        undo.callback(reception.catch_up.stop)
+        undo.callback(self._greenlets.kill)
+        hints = [hint for name, command in roadie.commands.items() if name == command.name for hint in command.hints]
+        for platform in by_id.values():
+            self._keep(partial(platform.run, reception, hints))
+        undo.callback(Control(roadie, settings.data_dir, self._handlers(terminal)).stop)
+        self._keep(partial(self._finish_starting, roadie))
+
+    def _start_backends(self, undo: ExitStack) -> list[Backend]:
+        _offer_command(self._settings.data_dir / paths.BIN)
+        ledger = ProcessLedger(self._settings.data_dir)
+        if leftovers := ledger.stop_all():
+            log.info("stopped %d processes left by the last run", leftovers)
+        undo.callback(ledger.stop_all)
+        backends = catalogue.make_backends(self._settings, ledger)
+        for backend in backends:
+            undo.callback(backend.stop)
+        return backends
+
+    def _handlers(self, terminal: Terminal) -> dict[str, Handler]:
+        def leave_if_unused() -> None:
+            if self._is_private and not terminals.count:
+                self.stop()
+
+        terminals = Terminals(terminal, self._started, leave_if_unused)
+        self._greenlets.add(gevent.spawn_later(30, leave_if_unused))
+        sending = {} if self._is_private else {"send": handlers.send}
+        return {"chat": terminals.chat, "status": handlers.status, **sending}
+
+    def _finish_starting(self, roadie: Roadie) -> None:
+        for backend in roadie.workshop.backends.values():
+            backend.start()
+        gc.freeze()  # What exists by now lives for good, and need not slow down later collections.
+        roadie.sessions.start()
+        self._started.set()
+        self._greenlets.spawn(self._announce, roadie)
+        if self._is_private:
+            return
+        channel_file = roadie.gate.channel_file
+        if not channel_file.policies.channels:
+            log.warning("no channel is bound to a project yet: see `roadie help serve` on %s", channel_file.path)
+        for problem in set(map(roadie.sessions.prepare, channel_file.policies.projects()[:PROJECTS_PREPARED])) - {""}:
+            log.warning("%s", problem)
+        spool.watch(roadie, self._settings.data_dir / paths.SPOOL)
+
+    def _announce(self, roadie: Roadie) -> None:
+        gevent.wait([platform.ready for platform in roadie.platforms.values()])
+        log.info("ready")
+        roadie.workshop.hooks.fire("ready", roadie)
+
+    def _keep(self, work: Callable[[], None]) -> None:
+        """Run something that the service cannot do without."""
+
+        def guarded() -> None:
+            try:
+                work()
+            except RoadieError as error:
+                self.fail(error)
+            except Exception:
+                log.exception("a part of the service failed")
+                self.fail(RoadieError(OWN_FAULT))
+
+        self._greenlets.spawn(guarded)
+
+
+def _offer_command(folder: Path) -> None:
+    """Give tool shells this `roadie`, and nothing else of its environment."""
+    script, program = f'#!/bin/sh\nexec {shlex.join(paths.own_command())} "$@"\n', folder / "roadie"
+    if not program.exists() or program.read_text() != script:
+        folder.mkdir(exist_ok=True)
+        program.write_text(script)
+        program.chmod(0o700)

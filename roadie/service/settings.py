@@ -1,0 +1,107 @@
+"""Settings come from flags, then the environment, then the data directory's `env` file."""
+
+import math
+import os
+import re
+from collections.abc import Mapping
+from pathlib import Path
+
+from roadie.errors import UsageError
+from roadie.service import paths
+
+SECRETS = (
+    "ROADIE_BOT_TOKEN",
+    "ROADIE_SLACK_BOT_TOKEN",
+    "ROADIE_SLACK_APP_TOKEN",
+    "ROADIE_SERVICE_TOKEN",
+)
+_OTHERS_SECRETS = re.compile(r"(_KEY|_TOKEN|_SECRET|_PASSWORD)$")
+_NOT_FOR_AGENTS = re.compile(r"ROADIE_|NOTIFY_SOCKET$|WATCHDOG_|CREDENTIALS_DIRECTORY$")
+_SWITCH = {**dict.fromkeys(("1", "true", "yes", "on"), True), **dict.fromkeys(("0", "false", "no", "off"), False)}
+
+
+class Settings:
+    def __init__(self, data_dir: str | None = None, flags: Mapping[str, str | None] | None = None) -> None:
+        """`flags` are given under the names of the variables that they override."""
+        self.data_dir = Path(paths.data_dir(data_dir))
+        self.variables: dict[str, str] = {}
+        self._secrets: set[str] = set()
+        for layer in (_read_env_file(self.data_dir / paths.ENV), os.environ, flags or {}):
+            found = _with_secret_files({name: value for name, value in layer.items() if value})
+            self._secrets |= {value.strip() for name, value in found.items() if _OTHERS_SECRETS.search(name)}
+            self.variables |= found
+
+    def text(self, name: str, default: str = "") -> str:
+        return self.variables.get(name, default).strip()
+
+    def require(self, name: str, purpose: str) -> str:
+        if not (value := self.text(name)):
+            raise UsageError(f"{name} is not set, and {purpose} needs it. Set it, or {name}_FILE.")
+        return value
+
+    def number(self, name: str, default: float) -> float:
+        try:
+            value = float(self.text(name) or default)
+        except ValueError:
+            value = 0
+        if not 0 < value < math.inf:
+            raise UsageError(f"{name} must be a number above zero, not {self.text(name)!r}.")
+        return value
+
+    def switch(self, name: str, default: bool) -> bool:
+        if (text := self.text(name).lower()) and text not in _SWITCH:
+            raise UsageError(f"{name} must be 1 or 0, not {self.text(name)!r}.")
+        return _SWITCH.get(text, default)
+
+    def path(self, name: str) -> Path | None:
+        return Path(os.path.abspath(os.path.expanduser(text))) if (text := self.text(name)) else None
+
+    @property
+    def channel_file(self) -> Path:
+        return self.path("ROADIE_CHANNELS_CONFIG") or self.data_dir / paths.CHANNELS
+
+    @property
+    def secrets(self) -> set[str]:
+        """What must never be shown: our own tokens, and the keys that agents are given."""
+        return self._secrets
+
+    def agent_environment(self) -> dict[str, str]:
+        """Everything but Roadie's own variables and secrets, with `roadie` reachable from tool shells."""
+        ours = {self.text(name) for name in SECRETS} - {""}
+        environment = {
+            name: value
+            for name, value in self.variables.items()
+            if not _NOT_FOR_AGENTS.match(name) and not any(secret in value for secret in ours)
+        }
+        path = os.pathsep.join([str(self.data_dir / paths.BIN), environment.get("PATH", os.defpath)])
+        return environment | {"PATH": path, "ROADIE_DATA_DIR": str(self.data_dir)}
+
+
+def _read_env_file(path: Path) -> Mapping[str, str | None]:
+    try:
+        if not path.exists():
+            return {}
+        from dotenv import dotenv_values
+
+        values = dotenv_values(path, interpolate=False, encoding="utf-8-sig")
+    except (OSError, UnicodeDecodeError) as error:
+        raise UsageError(f"Cannot read {path}: {error}") from None
+    return {name.upper() if name.upper().startswith("ROADIE_") else name: value for name, value in values.items()}
+
+
+def _with_secret_files(variables: dict[str, str]) -> dict[str, str]:
+    for name in SECRETS:
+        if path := variables.get(f"{name}_FILE"):
+            if name in variables:
+                raise UsageError(f"Both {name} and {name}_FILE are set. Keep one of them.")
+            try:
+                variables[name] = Path(path).expanduser().read_text(encoding="utf-8-sig").strip()
+            except (OSError, UnicodeDecodeError) as error:
+                raise UsageError(
+                    f"{name}_FILE: cannot read {path}: {getattr(error, 'strerror', 'not text')}."
+                ) from None
+            if not variables[name]:
+                raise UsageError(f"{name}_FILE: {path} is empty.")
+        if not re.fullmatch(r"[!-~]*", variables.get(name, "").strip()):
+            raise UsageError(f"{name} has spaces or other characters that no token has. Copy it again.")
+    return variables

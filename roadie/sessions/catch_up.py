@@ -1,0 +1,129 @@
+"""Fetch what was written while Roadie was down or disconnected.
+
+Each project channel has a cursor: all that was written in it and its threads before then has been handled. After a
+gap, the channel is read from its cursor while its live messages wait, so that order is kept. The inbox knows which of
+the messages read are new. A channel seen for the first time is watched from that moment: its history never runs.
+"""
+
+import logging
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import gevent
+from gevent.event import Event
+from gevent.pool import Group
+
+from roadie.access.gate import Gate
+from roadie.chat.platform import ChatError, Platform, Throttled, Unavailable
+from roadie.chat.types import Incoming, Place
+from roadie.store.database import Database, StorageFailure
+from roadie.store.models import Cursor, Session
+
+log = logging.getLogger(__name__)
+
+OVERLAP_S = 15  # Threads are handled side by side, so a message may be stored after a later one.
+FURTHEST_BACK_S = 14 * 24 * 3600
+LONGEST_HOLD_S = 10
+
+
+@dataclass
+class _Watch:
+    since: float
+    heard_until: float
+    is_current: bool = True
+    is_open: Event = field(default_factory=Event)
+    """Whether live messages may pass."""
+    reader: "gevent.Greenlet[..., None] | None" = None
+
+
+class CatchUp:
+    def __init__(self, database: Database, gate: Gate, receive: Callable[[Incoming], object]) -> None:
+        self._database = database
+        self._gate = gate
+        self._receive = receive
+        self._greenlets = Group()
+        self._watches = {
+            Place(row.platform, row.channel): _Watch(row.watched_since, row.heard_until, is_current=False)
+            for row in database.run(lambda: list(Cursor.select()))
+        }
+
+    def begin(self, platform: Platform) -> None:
+        """Called on each connection that follows a gap."""
+        named = self._gate.channel_file.policies.named(platform.id)
+        known = {Place(platform.id, channel.id) for channel in platform.channels(named)}
+        for place in known | {place for place in self._watches if place.platform == platform.id}:
+            if not self._gate.policy(place):
+                self._forget(place)
+            elif watch := self._watches.get(place):
+                watch.is_current = False
+                watch.is_open.clear()
+                if watch.reader:
+                    watch.reader.kill(block=False)
+                watch.reader = self._greenlets.spawn(self._read, platform, place, watch)
+            else:
+                self._watch(place, time.time())
+
+    def hold(self, incoming: Incoming) -> None:
+        """Make a live message wait behind those that its channel missed."""
+        if watch := self._watches.get(incoming.place.parent):
+            watch.is_open.wait(LONGEST_HOLD_S)
+
+    def heard(self, incoming: Incoming) -> None:
+        """A live message in a project channel has been stored."""
+        place = incoming.place.parent
+        watch = self._watches.get(place) or self._watch(place, incoming.sent_at)
+        if watch.is_current and incoming.sent_at > watch.heard_until + 1:
+            self._advance(place, watch, incoming.sent_at)
+
+    def stop(self) -> None:
+        self._greenlets.kill()
+
+    def _read(self, platform: Platform, place: Place, watch: _Watch) -> None:
+        pause_s = 0.5
+        while True:
+            started_at = time.time()
+            since = max(watch.since, watch.heard_until - OVERLAP_S, started_at - FURTHEST_BACK_S)
+            try:
+                threads = self._database.run(lambda: _threads(place))
+                for incoming in platform.missed(place.channel, since, threads):
+                    self._receive(incoming)
+            except StorageFailure:
+                return
+            except ChatError as error:
+                log.warning("could not read what was missed in %s: %s", place, error)
+                if not isinstance(error, Throttled | Unavailable):
+                    watch.is_open.set()  # The cursor stays, so that nothing is skipped once the channel can be read.
+                    pause_s = max(pause_s, 60)
+                gevent.sleep(pause_s)
+                pause_s = min(pause_s * 2, 3600)
+            else:
+                watch.is_current = True
+                watch.is_open.set()
+                self._advance(place, watch, started_at)
+                return
+
+    def _watch(self, place: Place, since: float) -> _Watch:
+        watch = self._watches[place] = _Watch(since, since)
+        watch.is_open.set()
+        self._advance(place, watch, since)
+        return watch
+
+    def _advance(self, place: Place, watch: _Watch, until: float) -> None:
+        watch.heard_until = until
+        row = Cursor.replace(
+            platform=place.platform, channel=place.channel, watched_since=watch.since, heard_until=until
+        )
+        self._database.soon(row.execute)
+
+    def _forget(self, place: Place) -> None:
+        if watch := self._watches.pop(place, None):
+            watch.is_open.set()
+            here = (Cursor.platform == place.platform) & (Cursor.channel == place.channel)
+            self._database.soon(Cursor.delete().where(here).execute)
+
+
+def _threads(place: Place) -> dict[str, float]:
+    here = (Session.platform == place.platform) & (Session.channel == place.channel) & (Session.thread != "")
+    rows = Session.select(Session.thread, Session.active_at).where(here).order_by(Session.active_at)
+    return {row.thread: row.active_at for row in rows}

@@ -1,0 +1,153 @@
+"""One greenlet per live session: it runs the queued messages in order, and leaves when it has been idle for long."""
+
+import logging
+from collections.abc import Callable
+from itertools import takewhile
+
+import gevent
+from gevent.event import Event
+from gevent.queue import Empty
+
+from roadie.agents import events
+from roadie.agents.backend import Verdict
+from roadie.chat.platform import ChatError
+from roadie.chat.types import Actor, Place
+from roadie.errors import RoadieError
+from roadie.promise import Promise
+from roadie.replies import posts
+from roadie.sessions.context import Workshop
+from roadie.sessions.seat import Seat, spec_for
+from roadie.sessions.turn import Turn
+from roadie.store.database import StorageFailure
+from roadie.store.models import Message, Session
+
+log = logging.getLogger(__name__)
+
+
+def opening_key(session_id: str) -> str:
+    """The outbox key of the message from which a session's thread grows, when no person has written one."""
+    return f"opening/{session_id}"
+
+
+class Conversation:
+    def __init__(
+        self, workshop: Workshop, session: Session, may_run: Event, on_leave: Callable[["Conversation"], None]
+    ) -> None:
+        self.session = session
+        self.turn: Turn | None = None
+        self.place: Promise[Place] = Promise()
+        """Set once the session has a thread."""
+        self._workshop = workshop
+        self._seat = Seat(workshop, session, self._permit)
+        self._speakers = [session.owner]
+        self._is_leaving = False
+        self._greenlet = gevent.spawn(self._live, may_run, on_leave)
+
+    @property
+    def waiting(self) -> list[Message]:
+        return list(self._seat.waiting)
+
+    def enqueue(self, message: Message) -> None:
+        self._seat.waiting.append(message)
+        self._seat.mailbox.put(None)
+
+    def abort(self, actor: Actor) -> bool:
+        """Stop the running turn, if there is one. Waiting messages run next."""
+        if turn := self.turn:
+            turn.abort(actor)
+        return turn is not None
+
+    def close(self, actor: Actor, reason: str, quietly: bool = False) -> None:
+        """Stop the running turn, turn away what waits, and free the agent."""
+        self._is_leaving = True
+        self.abort(actor)
+        if self._seat.waiting:
+            self._seat.turn_away(self.waiting, reason, quietly)
+        self._seat.mailbox.put(None)
+        self._greenlet.join(timeout=5)
+
+    def halt(self) -> None:
+        """Stop at once and change nothing: the next start goes on from what is stored."""
+        self._greenlet.kill()
+
+    def _live(self, may_run: Event, on_leave: Callable[["Conversation"], None]) -> None:
+        try:
+            self._workshop.platforms[self.session.platform].ready.wait()
+            if self._find_thread():
+                may_run.wait()
+                self._serve()
+        except StorageFailure:
+            return
+        finally:
+            on_leave(self)
+        self._seat.close_agent()
+
+    def _find_thread(self) -> bool:
+        session, workshop = self.session, self._workshop
+        if not session.thread:
+            try:
+                message_id = workshop.outbox.message_id(opening_key(session.id))
+            except ChatError as error:
+                failure = RoadieError(f"Could not post in {session.place}: {error}.")
+                self._seat.turn_away(self.waiting, str(failure), quietly=True)
+                self.place.set_exception(failure)
+                return False
+            session.thread = workshop.platforms[session.platform].thread_from(session.place, message_id).thread
+
+            def store() -> None:
+                session.save(only=[Session.thread])
+                workshop.outbox.add(posts.thread(session.place, session.title))
+
+            workshop.database.run(store)
+        self.place.set(session.place)
+        return True
+
+    def _serve(self) -> None:
+        seat = self._seat
+        while True:
+            if self._is_leaving and not seat.waiting:
+                return
+            if seat.waiting and not self._is_leaving and seat.mailbox.empty():
+                self._run_next()
+                continue
+            try:
+                event = seat.next_event(self._workshop.idle_timeout_s)
+            except Empty:
+                self._is_leaving = not seat.waiting
+                continue
+            if isinstance(event, events.Started):
+                self._follow_unprompted()
+            elif isinstance(event, events.Notice):
+                self._workshop.outbox.say(self.session.place, event.text)
+
+    def _run_next(self) -> None:
+        waiting = self._seat.waiting
+        # The messages of an interrupted run go on together.
+        batch = list(takewhile(lambda message: message.interruptions, waiting)) or [waiting[0]]
+        grants = [self._seat.admit(message) for message in batch]
+        if all(grants):
+            for _ in batch:
+                waiting.popleft()
+            self._run(Turn(self._seat, batch, list(filter(None, grants))))
+
+    def _follow_unprompted(self) -> None:
+        try:
+            grants = [self._workshop.gate.check(actor, self.session.place) for actor in self._speakers]
+        except RoadieError:
+            self._seat.close_agent()
+        else:
+            self._run(Turn(self._seat, [], grants))
+
+    def _run(self, turn: Turn) -> None:
+        is_first = not self.session.native_id
+        self.turn = turn
+        try:
+            turn.run()
+        finally:
+            self.turn = None
+        self._speakers = [grant.actor for grant in turn.grants]
+        if is_first:  # This session may have used the one that was opened ahead of need.
+            gevent.spawn(self._workshop.backends[self.session.backend].prepare, spec_for(turn.grants[0].policy))
+
+    def _permit(self, call: events.ToolCall) -> Verdict:
+        return self.turn.permit(call) if self.turn else Verdict("No turn is running.")

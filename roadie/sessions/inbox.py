@@ -1,0 +1,134 @@
+"""The inbox is the queue. A message is committed under a unique key before anyone is told that it was received.
+
+It then moves through stored, handed to the agent, seen by the model and settled.
+"""
+
+import secrets
+import time
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from roadie import limits
+from roadie.chat.types import Actor, Place
+from roadie.promise import Promise
+from roadie.replies import posts
+from roadie.replies.outbox import Outbox
+from roadie.store.database import Database
+from roadie.store.models import Line, Message, Outcome, Session, Stage
+
+UNSETTLED = Message.stage.in_([Stage.STORED, Stage.HANDED, Stage.SEEN])
+
+
+@dataclass(frozen=True, slots=True)
+class Arrival:
+    """A message on its way into the inbox."""
+
+    source: str
+    key: str
+    origin: Place
+    actor: Actor
+    text: str = ""
+    chat_id: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class Settlement:
+    outcome: Outcome
+    answer: str
+
+
+class Inbox:
+    def __init__(self, database: Database, outbox: Outbox) -> None:
+        self._database = database
+        self._outbox = outbox
+        self._waiters: dict[int, Promise[Settlement]] = {}
+
+    def wait(self, message_id: int) -> Settlement:
+        """Block until a message has settled."""
+        waiter = self._waiters.setdefault(message_id, Promise())
+        message = self._database.run(lambda: Message.get_by_id(message_id))
+        if message.stage != Stage.SETTLED:
+            return waiter.outcome()
+        self._waiters.pop(message_id, None)
+        return Settlement(Outcome(message.outcome), message.answer)
+
+    def wait_for_latest(self, place: Place) -> str:
+        """Block until the latest message from a place has settled, and return its outcome."""
+        latest = self._database.run(Message.select().where(Message.at(place)).order_by(Message.id.desc()).first)
+        return self.wait(latest.id).outcome if latest else ""
+
+    # The methods below run inside a transaction, so that a change commits together with what chat shows of it.
+
+    def earlier_copy(self, arrival: Arrival) -> Message | None:
+        found: Message | None = Message.get_or_none((Message.source == arrival.source) & (Message.key == arrival.key))
+        return found
+
+    def note(self, arrival: Arrival, outcome: Outcome) -> None:
+        """Record a message that starts no turn, so that another copy of it does nothing. Its text is not kept."""
+        self._insert(arrival, stage=Stage.SETTLED, outcome=outcome)
+
+    def begin_command(self, arrival: Arrival) -> Message | None:
+        """Record a command that is about to run; None for a repeat. It never runs again, even if it is cut off."""
+        return None if self.earlier_copy(arrival) else self._insert(arrival, stage=Stage.HANDED)
+
+    def enqueue(self, arrival: Arrival, session: Session) -> Message:
+        """Add a message to a session's queue. If it cannot be taken, it comes back refused, with the reason."""
+        ahead = Message.select().where(UNSETTLED & (Message.session_id == session.id)).count()
+        streak = session.bot_streak + 1 if arrival.actor.is_bot else 0
+        Session.update(bot_streak=streak, active_at=time.time()).where(Session.id == session.id).execute()
+        refuse: Callable[..., Message] = partial(self._insert, arrival, stage=Stage.SETTLED, outcome=Outcome.REFUSED)
+        if streak > limits.BOT_MESSAGES_IN_A_ROW + 1:
+            return refuse()  # Saying so again would keep the other bot talking.
+        if streak > limits.BOT_MESSAGES_IN_A_ROW:
+            return refuse(answer=f"That is {streak - 1} messages from bots in a row. I will wait for a person.")
+        if ahead > limits.WAITING_MESSAGES:
+            return refuse(answer=f"{limits.WAITING_MESSAGES} messages are already waiting here, so I did not take it.")
+        is_marked = bool(ahead and arrival.chat_id)
+        if is_marked:
+            self._outbox.add(posts.mark(arrival.origin, arrival.chat_id, waiting=True))
+        return self._insert(arrival, text=arrival.text, session_id=session.id, is_marked=is_marked)
+
+    def hand(self, message: Message) -> None:
+        Message.update(stage=Stage.HANDED).where(Message.id == message.id).execute()
+
+    def see(self, messages: list[Message]) -> None:
+        Message.update(stage=Stage.SEEN).where(_among(messages)).execute()
+        for message in messages:
+            if not message.interruptions:
+                Line.insert(session_id=message.session_id, speaker=message.actor.name, text=message.text).execute()
+        self._unmark(messages)
+
+    def requeue(self, messages: list[Message]) -> None:
+        """Put back messages whose run was cut off."""
+        Message.update(stage=Stage.STORED, interruptions=Message.interruptions + 1).where(_among(messages)).execute()
+
+    def settle(self, messages: list[Message], settlement: Settlement) -> None:
+        changes = {"stage": Stage.SETTLED, "outcome": settlement.outcome, "answer": settlement.answer}
+        Message.update(changes).where(_among(messages)).execute()
+        self._unmark(messages)
+        for message in messages:
+            self._database.after_commit(partial(self._wake, message.id, settlement))
+
+    def _unmark(self, messages: list[Message]) -> None:
+        self._outbox.add(*(posts.mark(it.place, it.chat_id, waiting=False) for it in messages if it.is_marked))
+
+    def _wake(self, message_id: int, settlement: Settlement) -> None:
+        if waiter := self._waiters.pop(message_id, None):
+            waiter.set(settlement)
+
+    def _insert(self, arrival: Arrival, **fields: object) -> Message:
+        origin = Message.columns(arrival.origin)
+        return Message.create(
+            source=arrival.source, key=arrival.key, chat_id=arrival.chat_id, actor=arrival.actor, **origin, **fields
+        )
+
+
+def new_id() -> str:
+    """Random from its first character on, so that a short prefix names one session."""
+    return secrets.token_hex(6)
+
+
+def _among(messages: Iterable[Message]) -> Any:
+    return Message.id.in_([message.id for message in messages])

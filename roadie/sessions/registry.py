@@ -1,0 +1,195 @@
+"""All sessions: the way in for every prompt, and the list of those that are live."""
+
+import time
+from collections import defaultdict
+from dataclasses import dataclass
+from functools import partial
+
+import gevent
+from gevent.event import Event
+
+from roadie.access.gate import Grant
+from roadie.access.policy import Policy
+from roadie.chat.types import Actor, Content, Place
+from roadie.errors import RoadieError
+from roadie.replies import posts
+from roadie.sessions.context import Workshop
+from roadie.sessions.conversation import Conversation, opening_key
+from roadie.sessions.inbox import UNSETTLED, Arrival, Settlement, new_id
+from roadie.sessions.interruption import Interruption
+from roadie.sessions.seat import spec_for
+from roadie.store.models import Message, Outcome, Run, Session, Stage
+from roadie.wording import one_line
+
+TITLE_LENGTH = 80
+HEARTBEAT_S = 20
+
+
+@dataclass(frozen=True, slots=True)
+class Submission:
+    arrival: Arrival
+    grant: Grant
+    """The sender's rights in the place that the prompt is for: a thread, or a channel to begin one in."""
+    may_start: bool = True
+    """Whether it may begin a session, or only continue one."""
+    echo: Content | None = None
+    """What chat is shown of a prompt that was not written there."""
+
+
+class Sessions:
+    def __init__(self, workshop: Workshop) -> None:
+        self.workshop = workshop
+        self.live: dict[str, Conversation] = {}
+        self._may_run = Event()
+        self._heartbeat = gevent.spawn(self._beat)
+        workshop.outbox.on_place_gone = partial(gevent.spawn, self._abandon)
+
+    def submit(self, submission: Submission) -> Message | None:
+        """Store a prompt and queue it. A repeated one returns its first copy; None if it was not for us."""
+        return self.workshop.database.run(partial(self._store, submission))
+
+    def decline(self, arrival: Arrival, reason: str = "") -> None:
+        """Store a message that will not run. With a reason, its thread is told, once."""
+        self.workshop.database.run(partial(self._decline, arrival, reason))
+
+    def current(self, place: Place) -> Session | None:
+        """The session that a message in this thread would continue."""
+        session = self.workshop.database.run(partial(_current, place))
+        return self.live[session.id].session if session and session.id in self.live else session
+
+    def thread_of(self, session_id: str) -> Place:
+        """Waits until the session's thread has been opened."""
+        if conversation := self.live.get(session_id):
+            return conversation.place.outcome()
+        session: Session = self.workshop.database.run(lambda: Session.get_by_id(session_id))
+        if not session.thread:
+            raise RoadieError(f"Could not open a thread in {session.place}. The reason is in roadie.log.")
+        return session.place
+
+    def running(self, place: Place) -> list[Conversation]:
+        """The conversations with a turn under way in a thread, or anywhere in a channel."""
+        return [it for it in self.live.values() if it.turn and place in (it.session.place, it.session.place.parent)]
+
+    def retire(self, session: Session, actor: Actor, reason: str, quietly: bool = False) -> None:
+        """End a session's work. The next message in its thread begins a new one."""
+        session.is_current = False
+        self.workshop.database.run(lambda: session.save(only=[Session.is_current]))
+        if conversation := self.live.get(session.id):
+            conversation.close(actor, reason, quietly)
+
+    def prepare(self, policy: Policy) -> str:
+        """Get ready for a project's next session. Returns what would keep it from working, such as a missing login."""
+        return next(iter(self.workshop.backends.values())).prepare(spec_for(policy))
+
+    def recover(self) -> None:
+        """Take up the runs and the queues that the last process left."""
+        self.workshop.database.run(self._recover)
+
+    def start(self) -> None:
+        """Let turns begin. Until then, messages are only stored."""
+        self._may_run.set()
+
+    def stop(self) -> None:
+        self._may_run.clear()
+        self._heartbeat.kill()
+        self._touch_runs()
+        for conversation in list(self.live.values()):
+            conversation.halt()
+
+    def _store(self, submission: Submission) -> Message | None:
+        arrival, place = submission.arrival, submission.grant.place
+        inbox, outbox = self.workshop.inbox, self.workshop.outbox
+        if earlier := inbox.earlier_copy(arrival):
+            return earlier
+        session = _current(place) if place.thread else None
+        if not session and not submission.may_start:
+            inbox.note(arrival, Outcome.IGNORED)
+            return None
+        session = session or self._create(submission)
+        message = inbox.enqueue(arrival, session)
+        if message.outcome == Outcome.REFUSED:
+            if message.answer and arrival.chat_id:
+                outbox.add(*outbox.compose(session.place, f"⚠️ {message.answer}"))
+            return message
+        if submission.echo:
+            outbox.add(*outbox.compose(place, submission.echo, "" if session.thread else opening_key(session.id)))
+        self.workshop.database.after_commit(partial(self._enqueue, session, message))
+        return message
+
+    def _decline(self, arrival: Arrival, reason: str) -> None:
+        inbox, outbox = self.workshop.inbox, self.workshop.outbox
+        if not inbox.earlier_copy(arrival):
+            inbox.note(arrival, Outcome.REFUSED if reason else Outcome.IGNORED)
+            if reason:
+                outbox.add(*outbox.compose(self._thread_for(arrival, arrival.origin), f"⚠️ {reason}"))
+
+    def _create(self, submission: Submission) -> Session:
+        arrival, grant = submission.arrival, submission.grant
+        return Session.create(
+            id=new_id(),
+            owner=arrival.actor,
+            title=self._title(arrival),
+            directory=grant.policy.directory,
+            backend=next(iter(self.workshop.backends)),
+            **Session.columns(self._thread_for(arrival, grant.place)),
+        )
+
+    def _thread_for(self, arrival: Arrival, place: Place) -> Place:
+        """A message written in a channel is answered in a thread that grows from it."""
+        if not place.thread and arrival.chat_id:
+            place = self.workshop.platforms[place.platform].thread_from(place, arrival.chat_id)
+            self.workshop.outbox.add(posts.thread(place, self._title(arrival)))
+        return place
+
+    def _title(self, arrival: Arrival) -> str:
+        return one_line(self.workshop.redact(arrival.text), TITLE_LENGTH) or "New session"
+
+    def _enqueue(self, session: Session, message: Message) -> None:
+        if session.id not in self.live:
+            self.live[session.id] = Conversation(self.workshop, session, self._may_run, self._leave)
+        self.live[session.id].enqueue(message)
+
+    def _leave(self, conversation: Conversation) -> None:
+        del self.live[conversation.session.id]
+
+    def _recover(self) -> None:
+        def is_ours(session: Session) -> bool:
+            return session.platform in self.workshop.platforms
+
+        seen = defaultdict(list)
+        for message in Message.select().where(Message.stage == Stage.SEEN).order_by(Message.id):
+            seen[message.session_id].append(message)
+        for run in list(Run.select().where(Run.outcome == "")):
+            if is_ours(session := Session.get_by_id(run.session_id)):
+                gap_s = time.time() - run.alive_at
+                Interruption(session, run.id, seen[session.id], "Roadie restarted", gap_s).record(self.workshop)
+        for message in Message.select().where(UNSETTLED).order_by(Message.id):
+            if not message.session_id:
+                self._report_unfinished_command(message)
+            elif is_ours(session := Session.get_by_id(message.session_id)):
+                self.workshop.database.after_commit(partial(self._enqueue, session, message))
+
+    def _report_unfinished_command(self, message: Message) -> None:
+        if message.platform in self.workshop.platforms:
+            notice = "⚠️ Roadie restarted during a command, which may not have finished. It is not run again."
+            self.workshop.outbox.add(*self.workshop.outbox.compose(message.place, notice))
+            self.workshop.inbox.settle([message], Settlement(Outcome.INTERRUPTED, notice))
+
+    def _beat(self) -> None:
+        while True:
+            gevent.sleep(HEARTBEAT_S)
+            self._touch_runs()
+
+    def _touch_runs(self) -> None:
+        """Record that the running turns are alive, which tells the next start how long ago they were cut off."""
+        if run_ids := [conversation.turn.id for conversation in self.live.values() if conversation.turn]:
+            self.workshop.database.soon(Run.update(alive_at=time.time()).where(Run.id.in_(run_ids)).execute)
+
+    def _abandon(self, place: Place) -> None:
+        if place.thread and (session := self.current(place)):
+            self.retire(session, session.owner, "The thread was deleted.", quietly=True)
+
+
+def _current(place: Place) -> Session | None:
+    session: Session | None = Session.get_or_none(Session.at(place) & Session.is_current)
+    return session

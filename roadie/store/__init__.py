@@ -1,0 +1,1 @@
+"""Roadie's state, in one SQLite file."""

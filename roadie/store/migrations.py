@@ -1,0 +1,29 @@
+"""Bring a database to the current schema. A step commits together with its number, `PRAGMA user_version`."""
+
+from collections.abc import Callable
+
+from roadie.errors import UsageError
+from roadie.store.models import TABLES, connection
+
+UPGRADES: list[Callable[[], None]] = []
+"""`UPGRADES[n]` turns schema n + 1 into schema n + 2. A new database gets the current schema at once."""
+
+VERSION = len(UPGRADES) + 1
+
+
+def migrate() -> None:
+    found = int(connection.pragma("user_version"))
+    if found > VERSION:
+        raise UsageError(
+            f"{connection.database} was written by a newer Roadie (schema {found}; this one knows {VERSION}).\n"
+            "Upgrade Roadie, or restore a backup made by this version."
+        )
+    if found == 0:
+        with connection.atomic():
+            connection.create_tables(TABLES)
+            connection.pragma("user_version", VERSION)
+        return
+    for version, upgrade in enumerate(UPGRADES[found - 1 :], start=found + 1):
+        with connection.atomic():
+            upgrade()
+            connection.pragma("user_version", version)

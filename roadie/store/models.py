@@ -1,0 +1,185 @@
+"""The tables. Query them only inside `Database.run`; a loaded row is plain data and may be read anywhere."""
+
+import json
+import time
+from dataclasses import asdict
+from enum import StrEnum
+from typing import TYPE_CHECKING, Any
+
+from peewee import AutoField, BooleanField, Field, FloatField, IntegerField, Model, SqliteDatabase, TextField
+
+from roadie.chat.types import Actor, Content, Place
+
+# One connection, used by the database thread alone.
+connection = SqliteDatabase(None, thread_safe=False, check_same_thread=False, autoconnect=False)
+
+
+if TYPE_CHECKING:
+    _ActorField = Field[Actor]
+    _ContentField = Field[Content | None]
+else:  # Only peewee's stubs are generic.
+    _ActorField = _ContentField = Field
+
+
+class ActorField(_ActorField):
+    field_type = "TEXT"
+
+    def db_value(self, value: Actor) -> str:
+        return json.dumps(asdict(value))
+
+    def python_value(self, value: str) -> Actor:
+        return Actor.from_json(json.loads(value))
+
+
+class ContentField(_ContentField):
+    field_type = "TEXT"
+
+    def db_value(self, value: Content | None) -> str:
+        return json.dumps(value and asdict(value))
+
+    def python_value(self, value: str) -> Content | None:
+        data = json.loads(value)
+        return Content.from_json(data) if data else None
+
+
+class Row(Model):
+    class Meta:
+        database = connection
+        legacy_table_names = False
+
+
+class PlacedRow(Row):
+    platform = TextField()
+    channel = TextField()
+    thread = TextField(default="")
+
+    @property
+    def place(self) -> Place:
+        return Place(self.platform, self.channel, self.thread)
+
+    @staticmethod
+    def columns(place: Place) -> dict[str, Any]:
+        return {"platform": place.platform, "channel": place.channel, "thread": place.thread}
+
+    @classmethod
+    def at(cls, place: Place) -> Any:
+        return (cls.thread == place.thread) & (cls.channel == place.channel) & (cls.platform == place.platform)
+
+
+class Session(PlacedRow):
+    """A conversation with an agent. Its `thread` is empty until the thread's first message has been posted."""
+
+    id = TextField(primary_key=True)
+    owner = ActorField()
+    title = TextField()
+    directory = TextField()
+    backend = TextField()
+    native_id = TextField(default="")
+    """The backend's own name for the session, once the agent has seen a message in it."""
+    is_current = BooleanField(default=True)
+    """Whether the next message in its thread continues it."""
+    last_model = TextField(default="")
+    context_tokens = IntegerField(default=0)
+    context_window = IntegerField(default=0)
+    bot_streak = IntegerField(default=0)
+    created_at = FloatField(default=time.time)
+    active_at = FloatField(default=time.time, index=True)
+
+    class Meta:
+        indexes = ((("thread", "channel", "platform"), False),)
+
+
+class Stage(StrEnum):
+    STORED = "stored"
+    HANDED = "handed"  # The agent has a copy in its queue.
+    SEEN = "seen"  # The model has it.
+    SETTLED = "settled"
+
+
+class Outcome(StrEnum):
+    COMPLETED = "completed"
+    FAILED = "failed"
+    ABORTED = "aborted"
+    INTERRUPTED = "interrupted"
+    REFUSED = "refused"
+    IGNORED = "ignored"
+
+
+class Message(PlacedRow):
+    """The inbox: every message heard in a project channel or sent from the shell, once. Its place is its origin."""
+
+    id = AutoField()
+    source = TextField()
+    key = TextField()
+    chat_id = TextField(default="")
+    """The platform's id for it, if it was written in chat."""
+    actor = ActorField()
+    text = TextField(default="")
+    session_id = TextField(default="")
+    """Empty for a command, and for a message that was ignored or refused."""
+    stage = TextField(default=Stage.STORED)
+    is_marked = BooleanField(default=False)
+    interruptions = IntegerField(default=0)
+    outcome = TextField(default="")
+    answer = TextField(default="")
+    received_at = FloatField(default=time.time, index=True)
+
+    class Meta:
+        indexes = ((("source", "key"), True), (("stage", "session_id"), False))
+
+
+class Run(Row):
+    """One turn of an agent, which may take up several messages."""
+
+    id = TextField(primary_key=True)
+    session_id = TextField()
+    started_at = FloatField(default=time.time)
+    alive_at = FloatField(default=time.time)
+    """When it was last known to be running, or when it ended."""
+    outcome = TextField(default="", index=True)
+
+
+class Line(Row):
+    """The transcript: what people and the agent said in a session."""
+
+    id = AutoField()
+    session_id = TextField(index=True)
+    speaker = TextField()
+    """A person's name; empty for the agent."""
+    text = TextField()
+    said_at = FloatField(default=time.time)
+
+
+class Delivery(PlacedRow):
+    """The outbox: one thing that should be so in chat."""
+
+    id = AutoField()
+    key = TextField(unique=True)
+    kind = TextField()
+    content = ContentField()
+    """What the message should say; None if it should not exist. For a draft, what it should say if Roadie died."""
+    is_draft = BooleanField(default=False)
+    is_pending = BooleanField(default=True, index=True)
+    message_id = TextField(default="")
+    attempted_at = FloatField(default=0)
+    """When a post began whose outcome is not known yet."""
+    reposts = IntegerField(default=0)
+    created_at = FloatField(default=time.time, index=True)
+
+    class Meta:
+        indexes = ((("thread", "channel", "platform"), False),)
+
+
+class Cursor(Row):
+    """How far a channel and its threads have been heard, in the platform's time."""
+
+    platform = TextField()
+    channel = TextField()
+    watched_since = FloatField()
+    heard_until = FloatField()
+
+    class Meta:
+        indexes = ((("platform", "channel"), True),)
+
+
+TABLES = (Session, Message, Run, Line, Delivery, Cursor)

@@ -1,0 +1,54 @@
+"""Small pieces of text that people read, written the same way everywhere."""
+
+import re
+
+_MARKUP = re.compile(r"[\\`*_~|\[\]<>]")
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\u202a-\u202e\u2066-\u2069]")
+
+
+def duration(seconds: float) -> str:
+    minutes, rest = divmod(int(seconds), 60)
+    if minutes >= 48 * 60:
+        return f"{minutes // (24 * 60)}d"
+    if minutes >= 60:
+        return f"{minutes // 60}h {minutes % 60}m".removesuffix(" 0m")
+    if minutes:
+        return f"{minutes}m {rest}s".removesuffix(" 0s")
+    return f"{rest}s" if rest >= 10 else f"{seconds:.1f}s"
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def clip(text: str, length: int) -> str:
+    return text if len(text) <= length else text[: length - 1].rstrip() + "…"
+
+
+def one_line(text: str, length: int) -> str:
+    return clip(" ".join(printable(text[: length * 8]).split()), length)
+
+
+def literal(text: str) -> str:
+    """Markdown that shows `text` as it is."""
+    return _MARKUP.sub(r"\\\g<0>", text)
+
+
+def code(text: str) -> str:
+    """A Markdown code span around one line."""
+    ticks = "`" * (_longest_backticks(text) + 1)
+    return f"{ticks} {text} {ticks}" if "`" in text else f"`{text}`"
+
+
+def fenced(text: str, language: str = "") -> str:
+    ticks = "`" * max(3, _longest_backticks(text) + 1)
+    return f"{ticks}{language}\n{text.rstrip()}\n{ticks}"
+
+
+def printable(text: str) -> str:
+    """Show control characters instead of letting a terminal obey them."""
+    return _CONTROL.sub(lambda found: ascii(found[0])[1:-1], text.replace("\r\n", "\n"))
+
+
+def _longest_backticks(text: str) -> int:
+    return max(map(len, re.findall("`+", text)), default=0)

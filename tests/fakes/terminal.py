@@ -1,0 +1,82 @@
+"""A person at `roadie chat --json`, with the same face as the fake chat services so that one test fits all three."""
+
+import getpass
+import itertools
+import json
+import subprocess
+import threading
+from time import perf_counter
+
+from tests.fakes.chat import FakeChat, Interaction, Message, Place, User
+
+
+class FakeTerminal(FakeChat):
+    name = "terminal"
+    env = {"ROADIE_PLATFORM": "terminal"}
+
+    def __init__(self):
+        super().__init__()
+        self.owner = User(getpass.getuser(), getpass.getuser())
+        self.bot = User("roadie", "roadie", bot=True)
+        self.spawn = None
+        """Starts `roadie chat --json`; set by whoever knows where Roadie is."""
+        self._clients = {}
+        self._ids = itertools.count(1)
+
+    def add_channel(self, name):
+        return Place(name)
+
+    def wait_connected(self, timeout=20):
+        """Clients connect when they first speak."""
+
+    def say(self, place, text, user=None, mention=False):
+        """Speaking in the channel opens a new terminal."""
+        message = Message(str(next(self._ids)), place, self.owner, versions=[text])
+        self.call(self.store, message)
+        if not place.thread:
+            self._open(message.thread)
+        message.delivered_at = perf_counter()
+        self._send(message.thread, {"type": "say", "id": message.id, "text": text})
+        return message
+
+    def click(self, message, label, user=None):
+        action = next(button["action"] for button in message.raw["buttons"] if button["label"] == label)
+        self._send(message.place, {"type": "click", "action": action})
+        return Interaction(action, "component", self.owner, message.place, message)
+
+    def stop(self):
+        for client in self._clients.values():
+            client.kill()
+            client.wait()
+            client.stdin.close()
+        super().stop()
+
+    def _open(self, place):
+        client = self._clients[place] = self.spawn(stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
+        assert json.loads(client.stdout.readline())["type"] == "attached"
+        threading.Thread(target=self._read, args=(place, client), daemon=True).start()
+
+    def _send(self, place, record):
+        print(json.dumps(record), file=self._clients[place].stdin, flush=True)
+
+    def _read(self, place, client):
+        shown = {}
+        with client.stdout:
+            for record in map(json.loads, client.stdout):
+                if record["type"] == "mark":
+                    self.by_id[record["id"]].reactions = {"⏳"} if record["waiting"] else set()
+                elif record["type"] == "delete":
+                    self.remove(shown.pop(record["id"]))
+                elif record["type"] in ("message", "private"):
+                    self._show(place, shown, record)
+                self.changed()
+
+    def _show(self, place, shown, record):
+        private_to = self.owner.id if record["type"] == "private" else None
+        message = shown.get(record["id"]) or Message(str(next(self._ids)), place, self.bot, private_to=private_to)
+        message.raw = record
+        message.show("\n".join(filter(None, [record["text"], record["note"]])))
+        message.buttons = [button["label"] for button in record["buttons"]]
+        if record["id"] not in shown:
+            shown[record["id"]] = message
+            self.store(message)

@@ -1,0 +1,155 @@
+"""A real `roadie` process with real Pi, in a scratch home, between fake chat services and the scripted model."""
+
+import contextlib
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+from functools import partial
+from pathlib import Path
+
+import psutil
+import yaml
+
+from tests.fakes.terminal import FakeTerminal
+
+ROOT = Path(__file__).parent.parent
+ROADIE = str(Path(sys.executable).with_name("roadie"))
+PI = os.environ.get("ROADIE_TEST_PI") or str(ROOT / ".cache/backends/pi/pi")
+OFFLINE = {"PI_OFFLINE": "1", "PI_TELEMETRY": "0", "PI_SKIP_VERSION_CHECK": "1", "AWS_EC2_METADATA_DISABLED": "true"}
+
+
+def eventually(condition, what="the expected state", timeout=20):
+    """Wait for something that sends no event, such as a file or a process."""
+    deadline = time.monotonic() + timeout
+    while not (result := condition()):
+        assert time.monotonic() < deadline, f"waited {timeout} s for {what}"
+        time.sleep(0.01)
+    return result
+
+
+def is_alive(pid):
+    with contextlib.suppress(psutil.NoSuchProcess):
+        return psutil.Process(int(pid)).status() != psutil.STATUS_ZOMBIE
+    return False
+
+
+class Stage:
+    def __init__(self, folder, model, *chats):
+        self.home = Path(folder).resolve()
+        self.model = model
+        self.chats = chats
+        self.project = self.home / "project"
+        self.data_dir = self.home / ".roadie"
+        self.agent_dir = self.home / ".pi/agent"
+        self.channel_file = self.home / "channels.yaml"
+        self.program = ROADIE
+        self.process = None
+        self.project.mkdir(parents=True)
+        model.configure_pi(self.agent_dir)
+        # Nothing of this machine's own environment reaches Roadie or Pi, apart from a folder for Node's caches.
+        self.env = {
+            "HOME": str(self.home),
+            "PATH": os.defpath,
+            "LANG": "C.UTF-8",
+            "TMPDIR": str(ROOT / ".cache/tmp"),
+            "ROADIE_PI_BIN": PI,
+            "ROADIE_CHANNELS_CONFIG": str(self.channel_file),
+            **OFFLINE,
+        }
+        Path(self.env["TMPDIR"]).mkdir(parents=True, exist_ok=True)
+        self.channels = {chat.name: chat.add_channel("project") for chat in chats}
+        self.channel = next(iter(self.channels.values()), None)
+        for chat in chats:
+            if isinstance(chat, FakeTerminal):
+                chat.spawn = partial(self.spawn, "chat", "--json", self.project)
+            if chat is chats[0] or not isinstance(chat, FakeTerminal):
+                self.env |= chat.env
+        self.bind()
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        if self.process:
+            self.stop()
+
+    def bind(self, **policy):
+        """Write a channel file that binds each chat's channel to the project."""
+        entry = {"directory": str(self.project), **policy}
+        self.configure({"channels": {place.channel: entry for place in self.channels.values()}})
+
+    def configure(self, document):
+        draft = self.channel_file.with_suffix(".new")
+        draft.write_text(document if isinstance(document, str) else yaml.safe_dump(document))
+        draft.replace(self.channel_file)
+
+    def spawn(self, *arguments, env=None, **options):
+        command = [self.program, *map(str, arguments)]
+        return subprocess.Popen(command, env=self.env | (env or {}), **{"cwd": self.home, **options})
+
+    def run(self, *arguments, stdin="", env=None, status=0, timeout=60, **options):
+        """Run a subcommand and check its exit status."""
+        pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+        with self.spawn(*arguments, env=env, **pipes, **options) as process:
+            try:
+                out, err = process.communicate(stdin if isinstance(stdin, bytes) else stdin.encode(), timeout)
+            finally:
+                process.kill()
+        result = subprocess.CompletedProcess(arguments, process.returncode, out.decode(), err.decode())
+        assert status in (None, result.returncode), result
+        assert "Traceback" not in result.stderr, result.stderr
+        return result
+
+    def launch(self, *arguments, **env):
+        self.env |= {name: str(value) for name, value in env.items()}
+        with (self.home / "stderr").open("a") as stderr:
+            self.process = self.spawn("serve", *arguments, stdin=subprocess.DEVNULL, stderr=stderr)
+
+    def start(self, *arguments, **env):
+        """Start the service and wait until it is connected everywhere and its agent is ready."""
+        readies = self.stderr.count("INFO ready")
+        self.launch(*arguments, **env)
+        self.wait_ready(readies)
+        return self
+
+    def wait_ready(self, earlier_readies):
+        def is_ready():
+            assert self.process.poll() is None, self.stderr
+            return self.stderr.count("INFO ready") > earlier_readies
+
+        eventually(is_ready, "Roadie to be ready", timeout=60)
+
+    def stop(self, number=signal.SIGTERM):
+        process, self.process = self.process, None
+        process.send_signal(number)
+        try:
+            return process.wait(20)
+        finally:
+            process.kill()
+
+    def restart(self, number=signal.SIGTERM, **env):
+        if number == signal.SIGUSR2:
+            readies = self.stderr.count("INFO ready")
+            self.process.send_signal(number)
+            self.wait_ready(readies)
+        else:
+            self.stop(number)
+            self.start(**env)
+
+    def status(self):
+        return json.loads(self.run("status", "--json").stdout)
+
+    def wait_idle(self):
+        def is_idle():
+            status = self.status()
+            return not (status["runs"] or status["unsent"])
+
+        eventually(is_idle, "Roadie to have nothing left to do")
+
+    @property
+    def stderr(self):
+        path = self.home / "stderr"
+        return path.read_text() if path.exists() else ""
