@@ -19,7 +19,9 @@ find_python() {
 prepare_python() {
     stamp=$venv/installed-${1:-base}
     wanted=$(echo "$root" | cat - "$root/setup.cfg" | cksum)
-    [ "$(cat "$stamp" 2>/dev/null)" = "$wanted" ] && return
+    for done in "$stamp" "$venv/installed-test"; do # The test extra holds all the others.
+        [ "$(cat "$done" 2>/dev/null)" = "$wanted" ] && return
+    done
     echo "Setting up $venv…" >&2
     if ! "$python" -m pip --version >/dev/null 2>&1; then
         base=$(find_python)

@@ -45,12 +45,12 @@ class Connection:
         """Connect to a service that is starting or restarting."""
         deadline = time.monotonic() + RESTART_PATIENCE_S
         while True:
-            time.sleep(0.02)
             try:
                 return cls(data_dir, request)
             except NotRunning:
                 if time.monotonic() > deadline or not may_return():
                     raise
+            time.sleep(0.02)
 
     def send(self, record: Json) -> None:
         try:

@@ -64,7 +64,7 @@ class Service:
         # Check the configuration before taking over from a service that may be running well.
         platforms = [] if self._is_private else catalogue.make_platforms(settings)
         is_required = bool(settings.path("ROADIE_CHANNELS_CONFIG"))
-        channel_file = ChannelFile(settings.channel_file, is_required)
+        channel_file = ChannelFile(Path(os.devnull) if self._is_private else settings.channel_file, is_required)
         if not self._take_data_dir():
             return
         gevent.signal_handler(signal.SIGUSR2, self.stop, restart=True)

@@ -368,6 +368,7 @@ class FakeChat(LoopServer):
         self.requests = []
         self.refusals = []
         self.typing = []
+        self.peers = set()
         self.sockets = []
         self.by_id = {}
         self._history = {}
@@ -540,6 +541,7 @@ class FakeChat(LoopServer):
 
     async def _serve(self, handler, request):
         call = Call(request)
+        self.peers.add(request.transport and request.transport.get_extra_info("peername"))
         # A client that is killed in the middle of a request is no error of ours.
         with contextlib.suppress(ConnectionError):
             await call.read()

@@ -19,19 +19,12 @@ class Link:
         self._data_dir = data_dir
         self._hello = {"op": "chat", "directory": directory, "thread": secrets.token_hex(6)}
         self._unconfirmed: dict[str, Json] = {}
+        self.greeting: Json = {}
         self._service: subprocess.Popen[bytes] | None = None
         self._service_errors = tempfile.TemporaryFile()  # noqa: SIM115
 
     def __enter__(self) -> Self:
-        try:
-            self._connection = Connection(self._data_dir, self._hello)
-        except NotRunning:
-            command = [*paths.own_command(), "serve", "--private", "--data-dir", self._data_dir]
-            null = subprocess.DEVNULL
-            self._service = subprocess.Popen(
-                command, stdin=null, stdout=null, stderr=self._service_errors, start_new_session=True
-            )
-            self._reconnect()
+        self._connect()
         self._records = self._listen()
         self.greeting = next(self._records)
         return self
@@ -73,15 +66,25 @@ class Link:
                     if "type" in record:
                         yield record
             except Disconnected:
-                self._reconnect()
+                self._connect()
                 for record in list(self._unconfirmed.values()):
                     self._send(record)
 
-    def _reconnect(self) -> None:
+    def _connect(self) -> None:
         try:
-            self._connection = Connection.when_back(self._data_dir, self._hello, lambda: not self._failure())
+            self._connection = Connection.when_back(self._data_dir, self._hello, self._expect_service)
         except NotRunning as error:
             raise self._failure() or error from None
+
+    def _expect_service(self) -> bool:
+        """Before the chat has begun, start a private service, and again if it gave way to one that was leaving."""
+        if not self.greeting and (not self._service or self._service.poll() == 0):
+            command = [*paths.own_command(), "serve", "--private", "--data-dir", self._data_dir]
+            null = subprocess.DEVNULL
+            self._service = subprocess.Popen(
+                command, stdin=null, stdout=null, stderr=self._service_errors, start_new_session=True
+            )
+        return not self._failure()
 
     def _failure(self) -> RoadieError | None:
         """Why the private service has ended, if it did so unasked."""

@@ -1,0 +1,1 @@
+"""Benchmarks: real Roadie and Pi between the fake chat services and the scripted model."""

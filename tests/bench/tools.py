@@ -1,0 +1,55 @@
+"""What the benchmarks share. Each benchmark yields rows: what was measured, the figure, and its baseline."""
+
+import contextlib
+import statistics
+import tempfile
+import time
+
+import psutil
+
+from tests.fakes.discord import FakeDiscord
+from tests.fakes.model import ScriptedModel
+from tests.fakes.slack import FakeSlack
+from tests.stage import Stage
+
+CHATS = (FakeDiscord, FakeSlack)
+DISTANCE_S = 0.1
+"""The simulated round trip to a chat service."""
+
+
+@contextlib.contextmanager
+def staged(fake=FakeSlack, **options):
+    with (
+        tempfile.TemporaryDirectory() as home,
+        ScriptedModel() as model,
+        fake(**options) as chat,
+        Stage(home, model, chat) as stage,
+    ):
+        yield stage, chat, model
+
+
+def settle():
+    """Let work that follows an answer finish, as it would before a person writes again."""
+    time.sleep(0.25)
+
+
+def timed(work, *arguments, **keywords):
+    started_at = time.perf_counter()
+    work(*arguments, **keywords)
+    return time.perf_counter() - started_at
+
+
+def ms(*seconds):
+    value = statistics.median(seconds) * 1000
+    return f"{value:,.{1 if value < 20 else 0}f} ms"
+
+
+def mb(*sizes):
+    return f"{statistics.median(sizes) / 1e6:,.0f} MB"
+
+
+def memory(stage, with_agents=True):
+    """The proportional set size of the service and all it has started."""
+    service = psutil.Process(stage.process.pid)
+    processes = [service, *service.children(recursive=True)] if with_agents else [service]
+    return sum(process.memory_full_info().pss for process in processes)

@@ -1,0 +1,111 @@
+"""The channel file, as people type it."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+from roadie.access.channel_file import load
+from roadie.access.policy import Policy
+from roadie.chat.types import Channel, Place
+from roadie.errors import UsageError
+
+CLEAN = """\
+projects:
+  api:
+    directory: /srv/api
+channels:
+  "123456789012345678":
+    project: api
+    who: ["user:42"]
+    respond: mention
+"""
+
+
+def read(tmp_path, content):
+    path = tmp_path / "channels.yaml"
+    path.write_bytes(content if isinstance(content, bytes) else content.encode())
+    return load(path)
+
+
+def resolve(policies, channel="123456789012345678", thread="", category="", platform="discord"):
+    return policies.resolve(Place(platform, channel, thread), Channel(channel, category), wildcard_applies=True)
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        CLEAN,
+        "\ufeff" + CLEAN.replace("\n", "\r\n"),
+        CLEAN.encode("utf-16"),
+        CLEAN.replace('"', ""),
+        CLEAN.replace("respond: mention", "Respond: Mention").replace("channels", "CHANNELS"),
+        CLEAN.replace('["user:42"]', "User:42"),
+        CLEAN.replace('["user:42"]', "\n      - user: 42"),
+        CLEAN.replace('"123', '"Discord:123'),
+        CLEAN.replace("respond: mention", "<<: {respond: mention, who: everyone}"),
+        json.dumps(
+            {
+                "projects": {"api": {"directory": "/srv/api/"}},
+                "channels": {123456789012345678: {"project": "api", "who": "user:42", "respond": "mention"}},
+            },
+            indent="\t",
+        ),
+    ],
+)
+def test_ways_of_writing_the_same_file(tmp_path, content):
+    assert resolve(read(tmp_path, content)) == Policy("/srv/api", "api", ("user:42",), "mention")
+
+
+def test_paths_start_at_home_or_beside_the_file(tmp_path):
+    policies = read(tmp_path, "channels: {a: {directory: ~/code}, b: {directory: ./code}}")
+    assert resolve(policies, "a").directory == str(Path.home().resolve() / "code")
+    assert resolve(policies, "b").directory == str(tmp_path.resolve() / "code")
+
+
+def test_the_most_specific_value_wins(tmp_path):
+    policies = read(
+        tmp_path,
+        """
+        channels:
+          "*": {directory: /any, model: any, respond: mention}
+          cat: {model: category}
+          one: {directory: /one}
+          slack:one: {directory: /slack}
+          1700000000.000100: {respond: never}
+        """,
+    )
+    assert resolve(policies, "one", category="cat") == Policy("/one", respond="mention", model="category")
+    assert resolve(policies, "one", platform="slack").directory == "/slack"
+    assert resolve(policies, "one", thread="1700000000.000100") is None
+    assert resolve(policies, "two").directory == "/any"
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (CLEAN.replace("who", "woh"), r':7: .*unknown key "woh"; did you mean "who"'),
+        (CLEAN + "    Who: everyone\n", r':9: .*"who" is given twice'),
+        (CLEAN.replace("mention", "no"), r":8: .*respond: unknown value"),
+        (CLEAN.replace("project: api", "project: apy"), r'did you mean "api"'),
+        (CLEAN.replace('["user:42"]', ""), r"who: needs a value"),
+        (CLEAN.replace("user:42", "42"), r"not one of: owner"),
+        (CLEAN.replace('["user:42"]', "user:1, user:2"), r"write a list"),
+        (CLEAN.replace('"123456789012345678"', '"#dev"'), r"id, not its name"),
+        (CLEAN.replace('"123456789012345678"', "*"), r"with quotes"),
+        (CLEAN.replace("    who", "\twho"), r":7: "),
+        ("channels: {a: {who: owner}}", r"a needs a `directory`"),
+        (b"channels: caf\xe9", r"not UTF-8"),
+        pytest.param("#" * 1_000_001, r"limit of 1 MB", id="large"),
+        (
+            "a: &a [x, x]\n"
+            + "".join(f"{chr(98 + n)}: &{chr(98 + n)} [{f'*{chr(97 + n)}, ' * 9}]\n" for n in range(9)),
+            "1 MB",
+        ),
+        ("channels: &a {x: *a}", r"1 MB"),
+        pytest.param("[" * 5000, r"nest", id="deep"),
+    ],
+)
+def test_a_mistake_is_named(tmp_path, content, message):
+    with pytest.raises(UsageError, match=message):
+        read(tmp_path, content)

@@ -1,0 +1,99 @@
+"""Staying connected, and saying why when that cannot be done."""
+
+import pytest
+
+from tests.fakes.discord import FakeDiscord
+from tests.fakes.model import Pause
+from tests.fakes.slack import FakeSlack
+from tests.stage import Stage, eventually
+from tests.talk import Thread
+
+pytestmark = pytest.mark.on("discord", "slack")
+
+
+@pytest.fixture
+def brisk(chat, stage):
+    """Heartbeats and pings come often, so that a dead socket shows quickly."""
+    chat.heartbeat_s = 0.5
+    stage.env["ROADIE_SLACK_PING_INTERVAL"] = "0.5"
+
+
+@pytest.mark.parametrize("fault", ["drop_socket", "cut_mid_frame", "go_silent", "ask_reconnect"])
+def test_a_broken_socket_is_replaced_and_nothing_is_missed(talk, chat, model, brisk, fault):
+    thread = talk("before")
+    thread.answer()
+    getattr(chat, fault)()
+
+    assert thread.ask("during") == "echo: during"
+    chat.wait_connected()
+    assert thread.ask("after") == "echo: after"
+    assert model.heard == ["before", "during", "after"]
+    if chat.name == "discord":
+        assert chat.identifies == 1 and chat.resumes >= 1
+
+
+def test_a_quiet_workspace_is_not_mistaken_for_a_dead_socket(talk, chat, stage, model, brisk):
+    model.on("wait", [Pause(4), "Waited."])
+    assert talk("wait").answer() == "Waited."
+    assert "reconnecting" not in stage.stderr
+
+
+@pytest.mark.on("discord")
+@pytest.mark.parametrize("fault", ["invalid session", "refused resumes"])
+def test_a_session_that_cannot_be_resumed_is_begun_again_and_caught_up(talk, chat, fault):
+    thread = talk("before")
+    thread.answer()
+    if fault == "invalid session":
+        chat.invalidate_session()
+    else:
+        chat.refuse_resumes = True
+        chat.drop_socket(4000)
+
+    assert thread.ask("during") == "echo: during"
+    assert chat.identifies == 2
+
+
+def test_while_the_service_is_unreachable_status_says_so(talk, chat, stage):
+    stage.start()
+    chat.refuse_connections()
+    chat.drop_socket()
+    eventually(lambda: not stage.status()["platforms"][0]["ready"], "the trouble to show")
+    chat.refuse_connections(False)
+    assert talk("hello").answer() == "echo: hello"
+
+
+@pytest.mark.on("discord")
+def test_the_missing_message_content_intent_is_explained(chat, stage):
+    chat.message_content = False
+    assert "switch on Message Content Intent" in stage.run("serve", status=2).stderr
+
+
+def test_a_wrong_token_is_named_and_never_shown(chat, stage):
+    for name in (name for name in chat.env if name.endswith("TOKEN")):
+        errors = stage.run("serve", env={name: "a-wrong-dummy-token"}, status=2).stderr
+        assert name in errors and "a-wrong-dummy-token" not in errors
+
+
+def test_discord_and_slack_run_in_one_process(tmp_path, model):
+    with FakeDiscord() as discord, FakeSlack() as slack, Stage(tmp_path, model, discord, slack) as stage:
+        stage.start()
+        threads = {chat.name: Thread.start(chat, stage.channels[chat.name], chat.name) for chat in (discord, slack)}
+        assert [thread.answer() for thread in threads.values()] == ["echo: discord", "echo: slack"]
+        assert len(stage.status()["agent_pids"]) == 1
+
+
+@pytest.mark.on("slack")
+def test_slack_calls_share_their_connections(talk, chat):
+    """This guards our override of a private method of slack-sdk."""
+    thread = talk("hello")
+    thread.answer()
+    for number in range(10):
+        thread.ask(f"message {number}")
+    assert len(chat.peers) <= 5 < len(chat.requests)
+
+
+@pytest.mark.on("discord")
+def test_a_burst_keeps_within_the_rate_limits(talk, chat):
+    chat.rate_limits = True
+    threads = [talk(f"message {number}") for number in range(7)]
+    assert [thread.answer() for thread in threads] == [f"echo: message {number}" for number in range(7)]
