@@ -56,12 +56,12 @@ def _burst(count, **env):
         threads = [Thread.start(chat, stage.channel, f"message {number}") for number in range(count)]
         for thread in threads:
             thread.answer(timeout=120)
-        last = max(thread.posts[0].created_at for thread in threads)
+        last = max(post.edited_at or post.created_at for thread in threads for post in thread.posts)
         return last - threads[0].first.delivered_at, memory(stage)
 
 
 def bench_burst():
-    """New conversations at once on Slack, 100 ms away, until each has its first text"""
+    """New conversations at once on Slack, 100 ms away, until each has its whole answer"""
     times, sizes = zip(*(_burst(20) for _ in range(3)), strict=True)
     alone_s, alone_size = _burst(20, ROADIE_PI_SESSIONS_PER_HOST=1)
     yield "20, time", ms(*times), f"a Pi for each: {ms(alone_s)}, {alone_s / median(times):.1f} times"

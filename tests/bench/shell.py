@@ -14,7 +14,7 @@ def bench_subcommands():
 
         def run(*command, stdin=b""):
             settle()
-            return timed(subprocess.run, command, env=stage.env, input=stdin, stdout=subprocess.DEVNULL, check=True)
+            return timed(subprocess.run, command, env=stage.env, input=stdin, capture_output=True, check=True)
 
         bare = median(run(sys.executable, "-c", "pass") for _ in range(15))
         send = ("send", "--channel", stage.channel.channel)

@@ -105,6 +105,7 @@ class Pi(Backend):
         replaced, self._spares[spec] = self._spares.get(spec), _Spare(session, inputs, time.monotonic())
         if replaced and replaced.session is not session:
             replaced.session.close()
+        session.warm()
         return "" if session.details["usable"] else self._login_help(session)
 
     def process_ids(self) -> list[int]:

@@ -61,6 +61,7 @@ class Host:
         self.settings = settings
         self.guests: dict[int, Guest] = {}
         self.version = ""
+        self.warm_models: set[str] = set()
         self.ending = ""
         """Why the process is gone or going; empty while it serves."""
         self.used_at = self._heard_at = time.monotonic()

@@ -8,6 +8,7 @@ import type { ChildProcess } from "node:child_process";
 import { subscribe } from "node:diagnostics_channel";
 import { existsSync } from "node:fs";
 import { join } from "node:path";
+import { setImmediate } from "node:timers/promises";
 import * as pi from "@earendil-works/pi-coding-agent";
 
 type Json = Record<string, any>;
@@ -39,6 +40,22 @@ function ask(sid: number, type: string, body: Json, signal?: AbortSignal): Promi
 		questions.set(question, settle);
 		emit({ sid, type, question, ...body });
 	});
+}
+
+/** Pi reads its models and logins again for each new session. Sessions that open together share one reading. */
+async function sharedModels(): Promise<pi.ModelRuntime> {
+	const runtime = await pi.ModelRuntime.create();
+	const refresh = runtime.refresh.bind(runtime);
+	let current: Promise<unknown> = Promise.resolve();
+	let next: ReturnType<typeof refresh> | undefined;
+	runtime.refresh = (options) => {
+		if (JSON.stringify(options) !== '{"allowNetwork":false}') return refresh(options);
+		return (next ??= Promise.allSettled([current, setImmediate()]).then(() => {
+			next = undefined;
+			return (current = refresh(options));
+		}));
+	};
+	return runtime;
 }
 
 /** The extension inside each session: every tool call waits for a verdict, and shells get the turn's variables. */
@@ -108,7 +125,7 @@ const calls: Record<string, (call: Json) => unknown> = {
 		const services = await pi.createAgentSessionServices({
 			cwd,
 			settingsManager,
-			modelRuntime: await (models ??= pi.ModelRuntime.create()),
+			modelRuntime: await (models ??= sharedModels()),
 			resourceLoaderOptions: {
 				noThemes: true,
 				additionalSkillPaths: own(resources.skills),
@@ -141,6 +158,15 @@ const calls: Record<string, (call: Json) => unknown> = {
 			trusted,
 			broken: services.resourceLoader.getExtensions().errors,
 		};
+	},
+
+	/** Load the code of a model's provider, which costs its first request 60 ms. Nothing is sent. */
+	async warm({ sid }) {
+		const { model } = opened(sid).session;
+		const onPayload = () => Promise.reject(new Error("Only warming up."));
+		const runtime = await models;
+		if (!model || runtime?.getRegisteredProviderIds().includes(model.provider)) return; // It may ignore `onPayload`.
+		await runtime?.streamSimple(model, { messages: [] }, { onPayload }).result();
 	},
 
 	prompt({ sid, text }) {

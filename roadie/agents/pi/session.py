@@ -62,6 +62,11 @@ class PiSession(AgentSession):
         self.native_id = self.details["file"]
         self.model = self.details.get("model", "")
 
+    def warm(self) -> None:
+        if self.model not in self.host.warm_models and self.details["usable"]:
+            self.host.warm_models.add(self.model)
+            self.host.tell("warm", sid=self._sid)
+
     def attach(self, supervisor: Supervisor) -> None:
         self._supervisor = supervisor
 
