@@ -43,6 +43,7 @@ def resolve(policies, channel="123456789012345678", thread="", category="", plat
         CLEAN.replace('["user:42"]', "User:42"),
         CLEAN.replace('["user:42"]', "\n      - user: 42"),
         CLEAN.replace('"123', '"Discord:123'),
+        CLEAN.replace("project: api", "project: API"),
         CLEAN.replace("respond: mention", "<<: {respond: mention, who: everyone}"),
         json.dumps(
             {
@@ -93,7 +94,9 @@ def test_the_most_specific_value_wins(tmp_path):
         (CLEAN.replace('["user:42"]', "user:1, user:2"), r"write a list"),
         (CLEAN.replace('"123456789012345678"', '"#dev"'), r"id, not its name"),
         (CLEAN.replace('"123456789012345678"', "*"), r"with quotes"),
-        (CLEAN.replace("    who", "\twho"), r":7: "),
+        (CLEAN.replace("    who", "\twho"), r":7: .*not tabs"),
+        (f"```yaml\n{CLEAN}```\n", r":1: .*Remove the lines with ```"),
+        (CLEAN.replace("who: ", "who:\xa0"), r"no-break space"),
         ("channels: {a: {who: owner}}", r"a needs a `directory`"),
         (b"channels: caf\xe9", r"not UTF-8"),
         pytest.param("#" * 1_000_001, r"limit of 1 MB", id="large"),

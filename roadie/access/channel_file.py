@@ -71,9 +71,11 @@ def _channel(value: Value, projects: Mapping[str, Entry]) -> Entry:
     entries = value.entries((*SETTINGS, "project"))
     if not (project := entries.pop("project", None)):
         return _settings(entries)
-    if project.text() not in projects:
-        raise project.error(unknown("project", project.text(), projects))
-    return {**projects[project.text()], "project": project.text(), **_settings(entries)}
+    name = project.text()
+    alike = [name] if name in projects else [known for known in projects if known.casefold() == name.casefold()]
+    if len(alike) != 1:
+        raise project.error(unknown("project", name, projects))
+    return {**projects[alike[0]], "project": alike[0], **_settings(entries)}
 
 
 def _settings(entries: Mapping[str, Value]) -> Entry:

@@ -5,6 +5,7 @@ into false. Every mistake names its file and line.
 """
 
 import difflib
+import re
 from collections.abc import Collection, Iterator
 from pathlib import Path
 
@@ -15,6 +16,12 @@ from roadie.errors import UsageError
 
 _Loader = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
 DEEPEST = 20
+_HINTS = {
+    r"^ *\t": "Indent with spaces, not tabs.",
+    r"^ *\* *:": 'Write the wildcard as "*", with quotes.',
+    r"^\W?```": "Remove the lines with ``` around the text.",
+    "\xa0": "There is a no-break space here; type an ordinary one.",
+}
 
 
 class Value:
@@ -36,7 +43,7 @@ class Value:
             _check_expanded_size(data, path)
             node = yaml.compose(data, _Loader)
         except yaml.YAMLError as error:
-            raise UsageError(_describe(error, path)) from None
+            raise UsageError(_describe(error, path, data)) from None
         return cls(node or yaml.MappingNode("", []), path)
 
     def error(self, problem: str) -> UsageError:
@@ -94,7 +101,8 @@ class Value:
         if isinstance(self._node, yaml.MappingNode):
             yield from ((Value(key, self._path, self._name), node) for key, node in self._node.value)
         elif not self._is_blank():
-            raise self.error("expected lines of the form `key: value`")
+            hint = " (there is a no-break space here)" if "\xa0" in str(self._node.value) else ""
+            raise self.error(f"expected lines of the form `key: value`{hint}")
 
     def _is_blank(self) -> bool:
         node = self._node
@@ -133,9 +141,10 @@ def _check_expanded_size(data: bytes, path: Path) -> None:
             raise UsageError(f"{path} is nested more than {DEEPEST} levels deep.")
 
 
-def _describe(error: yaml.YAMLError, path: Path) -> str:
+def _describe(error: yaml.YAMLError, path: Path, data: bytes) -> str:
     if not isinstance(error, yaml.MarkedYAMLError) or not error.problem_mark:
         return f"{path} is not UTF-8 text: {str(error).splitlines()[0]}"
-    hints = {"alias": ' Write the wildcard as "*", with quotes.', "token": " Indent with spaces, not tabs."}
-    hint = next((text for word, text in hints.items() if word in (error.context or "")), "")
-    return f"{path}:{error.problem_mark.line + 1}: {error.problem}.{hint}"
+    number = error.problem_mark.line + 1
+    nearby = b"\n".join(data.splitlines()[max(0, number - 2) : number]).decode(errors="replace")
+    hint = next((text for sign, text in _HINTS.items() if re.search(sign, nearby, re.MULTILINE)), "")
+    return f"{path}:{number}: {error.problem}. {hint}".strip()
