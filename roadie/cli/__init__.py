@@ -36,7 +36,11 @@ if TYPE_CHECKING:
 
     Arguments = dict[str, Any]
 
-COMMANDS = ("serve", "chat", "send", "status", "backend", "help")
+COMMANDS = sorted(
+    name.removesuffix(".py").replace("_", "-")
+    for name in os.listdir(os.path.dirname(__file__))
+    if not name.startswith(("_", "."))
+)
 
 
 def main() -> None:

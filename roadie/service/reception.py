@@ -9,7 +9,7 @@ from roadie import limits
 from roadie.access.gate import Denied, Grant
 from roadie.chat.platform import Platform
 from roadie.chat.types import Content, Incoming, Interaction
-from roadie.commands.parsing import parse
+from roadie.commands._parsing import parse
 from roadie.errors import OWN_FAULT, RoadieError
 from roadie.plugin import Call, Handler, Roadie
 from roadie.redaction import well_formed
