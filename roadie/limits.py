@@ -4,6 +4,9 @@ from roadie.errors import UsageError
 
 PROMPT_BYTES = 1_000_000
 CONFIG_BYTES = 1_000_000
+FILES = 10
+FILE_BYTES = 100 << 20
+"""For all the files of one message."""
 WAITING_MESSAGES = 100
 BOT_MESSAGES_IN_A_ROW = 20
 
@@ -11,3 +14,10 @@ BOT_MESSAGES_IN_A_ROW = 20
 def check_prompt(text: str) -> None:
     if len(text.encode(errors="replace")) > PROMPT_BYTES:
         raise UsageError("The prompt is over the limit of 1 MB. Put the text in a file in the project and name it.")
+
+
+def check_files(sizes: list[int]) -> None:
+    if len(sizes) > FILES:
+        raise UsageError(f"That is {len(sizes)} files, and the limit is {FILES} a message.")
+    if sum(sizes) > FILE_BYTES:
+        raise UsageError(f"The files have {sum(sizes) / (1 << 20):,.1f} MiB, and the limit is 100 MiB a message.")

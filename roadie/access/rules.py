@@ -12,6 +12,8 @@ SECRET_FILES = (".env", ".env.*", "*.env", "*.pem", "*.key", "id_rsa*", "id_ed25
 def refusal(call: ToolCall, capabilities: Capabilities, project: Path, data_dir: Path) -> str:
     """Why the call may not run; empty if it may."""
     path = Path(call.subject).resolve() if call.kind in ("read", "edit") else None
+    if path and call.name == "read" and path.parent.parent == data_dir / "files":
+        return ""  # An attachment, in a folder whose name only its own session has been told.
     if path and path.is_relative_to(data_dir):
         return "Roadie's data directory is closed to file tools."
     if Capability.SHELL in capabilities:

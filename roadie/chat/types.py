@@ -50,6 +50,14 @@ class Actor:
 
 
 @dataclass(frozen=True, slots=True)
+class Attachment:
+    name: str
+    size: int
+    path: str = ""
+    """Where it is on this machine, or will be once it has been fetched."""
+
+
+@dataclass(frozen=True, slots=True)
 class Incoming:
     """A message that someone has written. `text` has no leading mention of the bot."""
 

@@ -5,7 +5,7 @@ import secrets
 from roadie import limits
 from roadie.access.gate import Grant
 from roadie.access.people import Capability
-from roadie.chat.types import Content, Place
+from roadie.chat.types import Attachment, Content, Place
 from roadie.errors import NotRunning, RoadieError, UsageError
 from roadie.operations import needs
 from roadie.plugin import Roadie
@@ -19,13 +19,15 @@ ECHO_LENGTH = 1200
 
 
 @needs(Capability.SESSIONS)
-def send(roadie: Roadie, grant: Grant, prompt: str, key: str = "") -> Message:
+def send(roadie: Roadie, grant: Grant, prompt: str, key: str = "", files: tuple[Attachment, ...] = ()) -> Message:
     """Start a session in a channel, or continue one in a thread. Repeating a key changes nothing."""
     limits.check_prompt(prompt)
+    limits.check_files([file.size for file in files])
     if not (prompt := well_formed(prompt).strip()):
         raise UsageError("The prompt is empty.")
-    arrival = Arrival("send", key or secrets.token_hex(8), grant.place, grant.actor, prompt)
-    echo = Content(clip(roadie.workshop.redact(prompt), ECHO_LENGTH), note=f"Sent by {grant.actor.name}")
+    arrival = Arrival("send", key or secrets.token_hex(8), grant.place, grant.actor, prompt, files=files)
+    note = " · ".join([f"Sent by {grant.actor.name}", *(file.name for file in files)])
+    echo = Content(clip(roadie.workshop.redact(prompt), ECHO_LENGTH), note)
     message = roadie.sessions.submit(Submission(arrival, grant, echo=echo))
     assert message
     if message.outcome == Outcome.REFUSED:

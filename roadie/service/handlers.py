@@ -1,13 +1,15 @@
 """The service's side of the subcommands: each reads a request, calls an operation and returns plain data."""
 
+from pathlib import Path
 from typing import Any
 
 import gevent
 
-from roadie.chat.types import Place
-from roadie.errors import NotRunning
+from roadie.chat.types import Attachment, Place
+from roadie.errors import NotRunning, UsageError
 from roadie.operations import send as sending
 from roadie.operations import status as statuses
+from roadie.service import paths
 from roadie.service.control import Json, Request
 from roadie.store.models import Outcome
 
@@ -20,7 +22,8 @@ def status(request: Request) -> Json:
 
 def send(request: Request) -> Json:
     roadie, arguments = request.roadie, request.arguments
-    message = sending.send(roadie, request.actor, _destination(request), arguments["prompt"], arguments.get("key", ""))
+    place, files = _destination(request), _staged_files(request)
+    message = sending.send(roadie, request.actor, place, arguments["prompt"], arguments.get("key", ""), files)
     result: dict[str, Any] = {"session_id": message.session_id, "thread_id": None, "status": "queued"}
     request.tell(result)
     if arguments.get("wait") or arguments.get("json"):
@@ -33,6 +36,14 @@ def send(request: Request) -> Json:
         if not is_answered:
             result["error"] = settlement.answer
     return result
+
+
+def _staged_files(request: Request) -> tuple[Attachment, ...]:
+    files = [Path(path).resolve() for path in request.arguments.get("files") or ()]
+    for file in files:
+        if file.parent.parent != request.roadie.workshop.data_dir / paths.FILES or not file.is_file():
+            raise UsageError(f"The attached file {file.name} is no longer there.")
+    return tuple(Attachment(file.name, file.stat().st_size, str(file)) for file in files)
 
 
 def _destination(request: Request) -> Place:

@@ -12,6 +12,7 @@ DATABASE = "roadie.db"
 LOCK = "roadie.lock"
 ENV = "env"
 BIN = "bin"
+FILES = "files"
 CHANNELS = "channels.yaml"
 
 
@@ -32,6 +33,12 @@ def make_private(directory: str) -> None:
             os.chmod(directory, 0o700)
     except OSError as error:
         raise UsageError(f"Cannot use {directory} as the data directory: {error.strerror}.") from None
+
+
+def new_staging_folder(data_dir: str) -> str:
+    """A folder for one message's files. Its name cannot be guessed, and knowing it is what lets an agent read them."""
+    os.makedirs(folder := os.path.join(data_dir, FILES, os.urandom(12).hex()))
+    return folder
 
 
 class Inside:

@@ -11,7 +11,7 @@ from functools import partial
 from typing import Any
 
 from roadie import limits
-from roadie.chat.types import Actor, Place
+from roadie.chat.types import Actor, Attachment, Place
 from roadie.promise import Promise
 from roadie.replies import posts
 from roadie.replies.outbox import Outbox
@@ -31,6 +31,7 @@ class Arrival:
     actor: Actor
     text: str = ""
     chat_id: str = ""
+    files: tuple[Attachment, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -88,7 +89,7 @@ class Inbox:
         is_marked = bool(ahead and arrival.chat_id)
         if is_marked:
             self._outbox.add(posts.mark(arrival.origin, arrival.chat_id, waiting=True))
-        return self._insert(arrival, text=arrival.text, session_id=session.id, is_marked=is_marked)
+        return self._insert(arrival, text=arrival.text, files=arrival.files, session_id=session.id, is_marked=is_marked)
 
     def hand(self, message: Message) -> None:
         Message.update(stage=Stage.HANDED).where(Message.id == message.id).execute()

@@ -27,7 +27,12 @@ def for_turn(messages: Sequence[Message], history: Sequence[Line] = ()) -> str:
             "killed. Check what is already done before you repeat a step, above all one that restarts Roadie. "
             "Then carry on and give your answer in full.]"
         )
-    return "\n\n".join([*paragraphs, *(f"{_sender(message.actor)}\n{message.text}" for message in messages)])
+    return "\n\n".join([*paragraphs, *map(_message, messages)])
+
+
+def _message(message: Message) -> str:
+    files = (f"[Attached file: {file.path}]" for file in message.files)
+    return "\n".join([_sender(message.actor), message.text, *files])
 
 
 def _sender(actor: Actor) -> str:

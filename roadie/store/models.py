@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from peewee import AutoField, BooleanField, Field, FloatField, IntegerField, Model, SqliteDatabase, TextField
 
-from roadie.chat.types import Actor, Content, Place
+from roadie.chat.types import Actor, Attachment, Content, Place
 
 # One connection, used by the database thread alone.
 connection = SqliteDatabase(None, thread_safe=False, check_same_thread=False, autoconnect=False)
@@ -17,8 +17,9 @@ connection = SqliteDatabase(None, thread_safe=False, check_same_thread=False, au
 if TYPE_CHECKING:
     _ActorField = Field[Actor]
     _ContentField = Field[Content | None]
+    _FilesField = Field[tuple[Attachment, ...]]
 else:  # Only peewee's stubs are generic.
-    _ActorField = _ContentField = Field
+    _ActorField = _ContentField = _FilesField = Field
 
 
 class ActorField(_ActorField):
@@ -40,6 +41,16 @@ class ContentField(_ContentField):
     def python_value(self, value: str) -> Content | None:
         data = json.loads(value)
         return Content.from_json(data) if data else None
+
+
+class FilesField(_FilesField):
+    field_type = "TEXT"
+
+    def db_value(self, value: tuple[Attachment, ...]) -> str:
+        return json.dumps(list(map(asdict, value)))
+
+    def python_value(self, value: str) -> tuple[Attachment, ...]:
+        return tuple(Attachment(**data) for data in json.loads(value))
 
 
 class Row(Model):
@@ -115,6 +126,7 @@ class Message(PlacedRow):
     """The platform's id for it, if it was written in chat."""
     actor = ActorField()
     text = TextField(default="")
+    files = FilesField(default=())
     session_id = TextField(default="")
     """Empty for a command, and for a message that was ignored or refused."""
     stage = TextField(default=Stage.STORED)
@@ -134,7 +146,7 @@ class Run(Row):
     id = TextField(primary_key=True)
     session_id = TextField()
     started_at = FloatField(default=time.time)
-    alive_at = FloatField(default=time.time)
+    alive_at = FloatField(default=time.time, index=True)
     """When it was last known to be running, or when it ended."""
     outcome = TextField(default="", index=True)
 
@@ -182,4 +194,16 @@ class Cursor(Row):
         indexes = ((("platform", "channel"), True),)
 
 
-TABLES = (Session, Message, Run, Line, Delivery, Cursor)
+class Pairing(Row):
+    """Someone who has sent a code from `roadie pair`."""
+
+    person = TextField(primary_key=True)
+    """As `platform:id`."""
+    name = TextField()
+    server = TextField()
+    """Where they sent it, on a platform that has servers."""
+    is_admin = BooleanField()
+    paired_at = FloatField(default=time.time)
+
+
+TABLES = (Session, Message, Run, Line, Delivery, Cursor, Pairing)
