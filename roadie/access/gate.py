@@ -29,6 +29,9 @@ class Grant:
 class Gate:
     def __init__(self, channel_file: ChannelFile, platforms: Mapping[str, Platform]) -> None:
         self.channel_file = channel_file
+        self.paired: Mapping[str, Capabilities] = {}
+        """By `platform:id`."""
+        self.paired_servers: set[str] = set()
         self._platforms = platforms
 
     def policy(self, place: Place) -> Policy | None:
@@ -42,19 +45,21 @@ class Gate:
         policies = self.channel_file.policies
         # Anyone can add a public bot to a server of their own, so the wildcard reaches only servers named here.
         neighbours = (place.channel, *platform.server_channels(channel.server))
-        is_ours = not channel.server or any(policies.names(place.platform, name) for name in neighbours)
+        is_ours = channel.server in ("", *self.paired_servers) or any(
+            policies.names(place.platform, name) for name in neighbours
+        )
         return policies.resolve(place, channel, wildcard_applies=is_ours)
 
     def admits(self, actor: Actor, place: Place) -> bool:
         policy = self.policy(place)
-        return policy is not None and Capability.SESSIONS in people.capabilities(policy, actor)
+        return policy is not None and Capability.SESSIONS in people.capabilities(policy, actor, self.paired)
 
     def check(self, actor: Actor, place: Place, capability: Capability = Capability.SESSIONS) -> Grant:
         if not (policy := self.policy(place)):
             if actor.rank == "host":
                 raise UsageError(f"{place.parent} is not a project channel. Add it to {self.channel_file.path}.")
             raise Denied("This is not a project channel.")
-        capabilities = people.capabilities(policy, actor)
+        capabilities = people.capabilities(policy, actor, self.paired)
         if Capability.SESSIONS not in capabilities:
             raise Denied("You do not have access to Roadie in this channel.")
         if capability not in capabilities:

@@ -1,5 +1,6 @@
 """Whom a channel admits, and with which capabilities."""
 
+from collections.abc import Mapping
 from enum import StrEnum
 
 from roadie.access.policy import Policy
@@ -23,7 +24,7 @@ TEAM_ROLE = "roadie"
 BLOCKING_ROLE = "no-roadie"
 
 
-def capabilities(policy: Policy, actor: Actor) -> Capabilities:
+def capabilities(policy: Policy, actor: Actor, paired: Mapping[str, Capabilities]) -> Capabilities:
     if actor.rank == "host":
         return ADMIN
     if BLOCKING_ROLE in actor.roles:
@@ -31,7 +32,7 @@ def capabilities(policy: Policy, actor: Actor) -> Capabilities:
     if policy.who is None:
         if actor.rank != "member" and not actor.is_bot:
             return ADMIN
-        return TEAM if TEAM_ROLE in actor.roles else NOBODY
+        return paired.get(actor.person, TEAM if TEAM_ROLE in actor.roles else NOBODY)
     return NOBODY.union(*(_granted_by(entry, actor) for entry in policy.who))
 
 
@@ -40,7 +41,7 @@ def _granted_by(entry: str, actor: Actor) -> Capabilities:
     match kind:
         case "owner" if actor.rank == "owner":
             return ADMIN
-        case "user" if name in (actor.id, f"{actor.platform}:{actor.id}"):
+        case "user" if name in (actor.id, actor.person):
             return TEAM
         case "role" if name.casefold() in actor.roles:
             return TEAM

@@ -44,6 +44,10 @@ class Actor:
     """Each role's id, and its name in lower case."""
     is_bot: bool = False
 
+    @property
+    def person(self) -> str:
+        return f"{self.platform}:{self.id}"
+
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> Self:
         return cls(**{**data, "roles": tuple(data["roles"])})

@@ -30,7 +30,7 @@ from roadie.hooks import Hooks
 from roadie.plugin import Roadie
 from roadie.redaction import Redactor
 from roadie.replies.outbox import Outbox
-from roadie.service import catalogue, handlers, logs, paths, spool
+from roadie.service import catalogue, handlers, logs, paths, pruning, spool
 from roadie.service.control import Control, Handler
 from roadie.service.lock import Lock
 from roadie.service.reception import Reception
@@ -139,7 +139,9 @@ class Service:
         hints = [hint for name, command in roadie.commands.items() if name == command.name for hint in command.hints]
         for platform in by_id.values():
             self._keep(partial(platform.run, reception, hints))
-        undo.callback(Control(roadie, settings.data_dir, self._handlers(terminal)).stop)
+        undo.callback(
+            Control(roadie, settings.data_dir, self._handlers(terminal) | {"pair": reception.pairings.handle}).stop
+        )
         self._keep(partial(self._finish_starting, roadie))
 
     def _start_backends(self, undo: ExitStack) -> list[Backend]:
@@ -177,6 +179,8 @@ class Service:
             log.warning("no channel is bound to a project yet: see `roadie help serve` on %s", channel_file.path)
         for problem in set(map(roadie.sessions.prepare, channel_file.policies.projects()[:PROJECTS_PREPARED])) - {""}:
             log.warning("%s", problem)
+        data_dir = self._settings.data_dir
+        self._keep(partial(pruning.keep_pruning, roadie.database, data_dir / paths.FILES, data_dir / paths.SPOOL))
         spool.watch(roadie, self._settings.data_dir / paths.SPOOL)
 
     def _announce(self, roadie: Roadie) -> None:

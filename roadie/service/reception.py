@@ -13,6 +13,7 @@ from roadie.commands._parsing import parse
 from roadie.errors import OWN_FAULT, RoadieError
 from roadie.plugin import Call, Handler, Roadie
 from roadie.redaction import well_formed
+from roadie.service.pairing import Pairings
 from roadie.sessions.catch_up import CatchUp
 from roadie.sessions.inbox import Arrival, Settlement
 from roadie.sessions.registry import Submission
@@ -25,6 +26,7 @@ log = logging.getLogger(__name__)
 class Reception:
     def __init__(self, roadie: Roadie, oldest_s: float) -> None:
         self.catch_up = CatchUp(roadie.database, roadie.gate, self._receive)
+        self.pairings = Pairings(roadie)
         self._roadie = roadie
         self._inbox = roadie.workshop.inbox
         self._oldest_s = oldest_s
@@ -47,6 +49,9 @@ class Reception:
 
     def _receive(self, incoming: Incoming, acknowledge: Callable[[], object] = lambda: None) -> bool:
         """Returns whether the message was in a project channel, and so has been stored."""
+        if self.pairings.hear(incoming):
+            acknowledge()
+            return False
         if not self._roadie.gate.policy(incoming.place):
             if incoming.mentions_bot:
                 log.info("not answering in %s, which is not a project channel", incoming.place)

@@ -240,7 +240,7 @@ class Turn:
             "ROADIE_SESSION_ID": session.id,
             "ROADIE_THREAD_ID": session.thread,
             "ROADIE_CHANNEL_ID": session.channel,
-            "ROADIE_PERSON_ID": f"{actor.platform}:{actor.id}",
+            "ROADIE_PERSON_ID": actor.person,
             "ROADIE_ACTOR_ID": actor.id,
             "ROADIE_ACTOR_NAME": actor.name,
             "ROADIE_ACTOR_PLATFORM": actor.platform,

@@ -24,7 +24,7 @@ from roadie.store.models import connection
 log = logging.getLogger(__name__)
 Result = TypeVar("Result")
 
-PRAGMAS = {"auto_vacuum": "incremental", "journal_mode": "wal", "synchronous": "full", "journal_size_limit": 8 << 20}
+PRAGMAS = {"synchronous": "full", "journal_size_limit": 8 << 20}
 
 
 class StorageFailure(RoadieError):
@@ -52,6 +52,7 @@ class Database:
         try:
             connection.connect()
             migrate()
+            connection.pragma("journal_mode", "wal")
         except (peewee.DatabaseError, sqlite3.DatabaseError) as error:
             raise self._explain(error) or error from None
         self._greenlet = gevent.spawn(self._serve)

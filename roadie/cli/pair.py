@@ -1,0 +1,49 @@
+"""Admit a chat account with a one-time code.
+
+Usage:
+  roadie pair [--team] [--json] [--data-dir DIR]
+  roadie pair --list [--json] [--data-dir DIR]
+  roadie pair --remove PERSON [--data-dir DIR]
+
+Prints a code. Whoever first sends it to the bot, in a channel or directly, is
+admitted to every project channel that does not set `who`. The code lasts ten
+minutes, allows each person three tries, and is replaced by the next one.
+
+On Discord, the wildcard entry of the channel file also comes to cover the
+server in which the code was sent. The no-roadie role outranks pairing.
+
+Options:
+  --team           Give sessions and shell, but not admin.
+  --list           List the paired people.
+  --remove PERSON  Undo a pairing, by ID or PLATFORM:ID.
+  --json           Print JSON.
+  --data-dir DIR   The service's data directory.
+
+Examples:
+  roadie pair
+  roadie pair --remove slack:U0123ABCD
+"""
+
+from __future__ import annotations
+
+import json
+
+from roadie.cli._client import ask, note, show
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from roadie.cli import Arguments
+
+
+def run(arguments: Arguments) -> None:
+    result = ask(arguments, "pair", **{name: arguments[f"--{name}"] for name in ("team", "list", "remove")})
+    if arguments["--json"]:
+        show(json.dumps(result))
+    elif arguments["--list"]:
+        for row in result:
+            show(f"{row['person']}\t{'admin' if row['admin'] else 'team'}\t{row['name']}")
+    elif arguments["--remove"]:
+        note(f"{result['person']} is no longer paired.")
+    else:
+        note("Send this to the bot within ten minutes, from the account to admit:")
+        show(result["code"])

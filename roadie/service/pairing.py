@@ -1,0 +1,86 @@
+"""Admit whoever sends the code from `roadie pair`, in any place where the bot can hear them."""
+
+import logging
+import time
+from functools import partial
+
+from roadie.access import people
+from roadie.access.codes import LIFE_S, Code, typed_code
+from roadie.access.gate import Denied
+from roadie.chat.types import Incoming
+from roadie.errors import UsageError
+from roadie.plugin import Roadie
+from roadie.service.control import Json, Request
+from roadie.sessions.inbox import Arrival
+from roadie.store.models import Outcome, Pairing
+
+log = logging.getLogger(__name__)
+
+
+class Pairings:
+    def __init__(self, roadie: Roadie) -> None:
+        self._roadie = roadie
+        self._code: Code | None = None
+        self._load()
+
+    def handle(self, request: Request) -> Json | list[Json]:
+        if request.actor.rank != "host" or request.session_id:
+            raise Denied("Pairing is done at the host's own shell, not from a session.")
+        if person := request.arguments.get("remove"):
+            return self._remove(person)
+        if request.arguments.get("list"):
+            return list(map(_describe, self._load()))
+        self._code = Code(time.time(), makes_admin=not request.arguments.get("team"))
+        return {"code": self._code.text, "expires_in_s": LIFE_S}
+
+    def hear(self, incoming: Incoming) -> bool:
+        """Returns whether the message was a code, which is never a prompt."""
+        if not (attempt := typed_code(incoming.text)) or incoming.actor.is_bot:
+            return False
+        if self._roadie.database.run(partial(self._judge, incoming, attempt)):
+            log.info("paired %s (%s)", incoming.actor.name, incoming.actor.person)
+        return True
+
+    def _judge(self, incoming: Incoming, attempt: str) -> bool:
+        roadie, actor, place, code = self._roadie, incoming.actor, incoming.place, self._code
+        arrival = Arrival(place.platform, incoming.key, place, actor)
+        if roadie.workshop.inbox.earlier_copy(arrival):
+            return False
+        roadie.workshop.inbox.note(arrival, Outcome.COMPLETED)
+        if not (code and code.is_open_to(actor.person, time.time())):
+            if roadie.gate.admits(actor, place):  # A stranger cannot make the bot talk without end.
+                self._say(incoming, "⚠️ That code has expired or been used. Run `roadie pair` for a new one.")
+            return False
+        if not code.redeem(actor.person, attempt):
+            self._say(incoming, "⚠️ That is not the code. Check it, or run `roadie pair` for a new one.")
+            return False
+        server = roadie.platforms[place.platform].channel(place.channel).server
+        Pairing.replace(person=actor.person, name=actor.name, server=server, is_admin=code.makes_admin).execute()
+        roadie.database.after_commit(partial(self._admit, list(Pairing.select())))
+        self._say(incoming, "Paired. You may now write in each project channel that does not set `who`.")
+        return True
+
+    def _say(self, incoming: Incoming, text: str) -> None:
+        self._roadie.outbox.add(*self._roadie.outbox.compose(incoming.place, text))
+
+    def _remove(self, person: str) -> Json:
+        found = [row for row in self._load() if person in (row.person, row.person.partition(":")[2])]
+        if len(found) != 1:
+            raise UsageError(f"{person} does not name one paired person. `roadie pair --list` shows them.")
+        self._roadie.database.run(found[0].delete_instance)
+        self._load()
+        return _describe(found[0])
+
+    def _load(self) -> list[Pairing]:
+        rows: list[Pairing] = self._roadie.database.run(lambda: list(Pairing.select().order_by(Pairing.paired_at)))
+        self._admit(rows)
+        return rows
+
+    def _admit(self, rows: list[Pairing]) -> None:
+        gate = self._roadie.gate
+        gate.paired = {row.person: people.ADMIN if row.is_admin else people.TEAM for row in rows}
+        gate.paired_servers = {row.server for row in rows}
+
+
+def _describe(row: Pairing) -> Json:
+    return {"person": row.person, "name": row.name, "admin": row.is_admin, "paired_at": row.paired_at}
