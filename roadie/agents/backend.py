@@ -80,6 +80,8 @@ class AgentSession(ABC):
 
 class Backend(ABC):
     id: str
+    about = ""
+    """The agent's version and where it is, known once it has started."""
 
     @abstractmethod
     def start(self) -> None:

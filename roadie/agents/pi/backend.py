@@ -68,6 +68,7 @@ class Pi(Backend):
             path = self._settings.host.program
             program.require(self._ask_version(), path)
             raise UsageError(f"{path} does not start. {error}\n{program.CURE}") from None
+        self.about = f"Pi {self._first_host.version} at {self._settings.host.program}"
         self._greenlets.spawn(self._reclaim)
 
     def open(self, spec: SessionSpec, native_id: str, supervisor: Supervisor) -> AgentSession:

@@ -61,6 +61,7 @@ class _PooledClient(WebClient):
 class Web:
     def __init__(self, token: str, base_url: str, http: Http) -> None:
         self.http = http
+        self.scopes = ""  # The token's, as a comma list, once a call has succeeded.
         self._client = _PooledClient(token, base_url, http)
         self._throttled_until: dict[tuple[str, str], float] = {}
 
@@ -97,4 +98,5 @@ class Web:
                 raise Unavailable("Slack's answer was not JSON") from None
             needed = f" (add the scope {answer['needed']})" if answer.get("needed") else ""
             raise _KINDS.get(code, Refused)(f"Slack answered {code}{needed}") from None
+        self.scopes = response.headers.get("x-oauth-scopes", self.scopes)
         return dict(response.data) if isinstance(response.data, dict) else {}
