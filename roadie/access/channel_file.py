@@ -42,7 +42,7 @@ class ChannelFile:
 
 
 def load(path: Path) -> Policies:
-    sections = Value.read(path).entries(("projects", "channels"))
+    sections = Value.read(path).entries(("projects", "channels", "notify"))
     projects = {name: _settings(value.entries(SETTINGS)) for name, value in _section(sections, "projects").items()}
     channels: dict[str, Entry] = {}
     for key, value in _section(sections, "channels").items():
@@ -53,7 +53,8 @@ def load(path: Path) -> Policies:
         answered = [key for key, entry in channels.items() if entry.get("respond") != "never"]
         if answered:
             raise sections["channels"].error(f"{answered[0]} needs a `directory`, or a `project` that has one")
-    return Policies(channels)
+    notify = sections["notify"].each() if "notify" in sections else []
+    return Policies(channels, tuple(_channel_key(item.tagged(), item) for item in notify))
 
 
 def _section(sections: Mapping[str, Value], name: str) -> dict[str, Value]:

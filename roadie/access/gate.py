@@ -56,7 +56,7 @@ class Gate:
 
     def check(self, actor: Actor, place: Place, capability: Capability = Capability.SESSIONS) -> Grant:
         if not (policy := self.policy(place)):
-            if actor.rank == "host":
+            if actor.rank in ("host", "service"):
                 raise UsageError(f"{place.parent} is not a project channel. Add it to {self.channel_file.path}.")
             raise Denied("This is not a project channel.")
         capabilities = people.capabilities(policy, actor, self.paired)

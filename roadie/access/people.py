@@ -27,6 +27,8 @@ BLOCKING_ROLE = "no-roadie"
 def capabilities(policy: Policy, actor: Actor, paired: Mapping[str, Capabilities]) -> Capabilities:
     if actor.rank == "host":
         return ADMIN
+    if actor.rank == "service":
+        return TEAM
     if BLOCKING_ROLE in actor.roles:
         return NOBODY
     if policy.who is None:

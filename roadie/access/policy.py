@@ -30,6 +30,8 @@ class Policy:
 class Policies:
     channels: Mapping[str, Entry] = field(default_factory=dict)
     """By `id`, `platform:id` or the wildcard."""
+    notify: tuple[str, ...] = ()
+    """The channels that are told when Roadie has started."""
 
     def named(self, platform: str) -> set[str]:
         """The ids that could be this platform's."""

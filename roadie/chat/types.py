@@ -5,8 +5,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, BinaryIO, Literal, Self
 
-Rank = Literal["member", "manager", "owner", "host"]
-"""Standing on the platform. A manager administers a server or workspace; the host is Roadie's own OS user."""
+Rank = Literal["member", "manager", "owner", "host", "service"]
+"""Standing on the platform. A manager administers a server or workspace; the host is Roadie's own OS user.
+The service rank is that of whoever holds the service token."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -14,9 +14,10 @@ from roadie.service import paths
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterator
-    from typing import Any
+    from typing import Any, TypeVar
 
     Json = dict[str, Any]
+    Kind = TypeVar("Kind")
 
 RESTART_PATIENCE_S = 30
 
@@ -26,7 +27,33 @@ class Disconnected(NotRunning):
         super().__init__("The service stopped before it answered.")
 
 
-class Connection:
+class Exchange:
+    """A request that has been sent, and the lines that come back."""
+
+    def records(self) -> Iterator[Json]:
+        """What the service says. It ends only by raising: the service's own error, or `Disconnected`."""
+        try:
+            for line in self._lines():
+                record = json.loads(line)
+                if "error" in record:
+                    raise with_status(record["status"], record["error"])
+                yield record
+        except (OSError, ValueError):
+            pass
+        raise Disconnected
+
+    def result(self, on_progress: Callable[[Json], object] = lambda progress: None) -> Any:
+        for record in self.records():
+            if "result" in record:
+                return record["result"]
+            on_progress(record)
+        raise Disconnected
+
+    def _lines(self) -> Iterator[bytes]:
+        raise NotImplementedError
+
+
+class Connection(Exchange):
     def __init__(self, data_dir: str, request: Json) -> None:
         self._socket = _socket.socket(_socket.AF_UNIX)
         try:
@@ -38,19 +65,11 @@ class Connection:
             raise NotRunning(
                 f"The service is not running: nothing answers at {data_dir}/{paths.SOCKET}{reason}."
             ) from None
-        self.send({**request, "token": os.environ.get("ROADIE_TURN_TOKEN", "")})
+        self.send({"token": os.environ.get("ROADIE_TURN_TOKEN", ""), **request})
 
     @classmethod
     def when_back(cls, data_dir: str, request: Json, may_return: Callable[[], bool] = lambda: True) -> Connection:
-        """Connect to a service that is starting or restarting."""
-        deadline = time.monotonic() + RESTART_PATIENCE_S
-        while True:
-            try:
-                return cls(data_dir, request)
-            except NotRunning:
-                if time.monotonic() > deadline or not may_return():
-                    raise
-            time.sleep(0.02)
+        return patiently(lambda: cls(data_dir, request), may_return)
 
     def send(self, record: Json) -> None:
         try:
@@ -64,25 +83,32 @@ class Connection:
         except OSError:
             return
 
-    def records(self) -> Iterator[Json]:
-        """What the service says. It ends only by raising: the service's own error, or `Disconnected`."""
+    def _lines(self) -> Iterator[bytes]:
         with open(self._socket.fileno(), "rb", closefd=False) as stream:
-            try:
-                for line in stream:
-                    record = json.loads(line)
-                    if "error" in record:
-                        raise with_status(record["status"], record["error"])
-                    yield record
-            except (OSError, ValueError):
-                pass
-        raise Disconnected
+            yield from stream
 
-    def result(self, on_progress: Callable[[Json], object] = lambda progress: None) -> Any:
-        for record in self.records():
-            if "result" in record:
-                return record["result"]
-            on_progress(record)
-        raise Disconnected
+
+def patiently(connect: Callable[[], Kind], may_return: Callable[[], bool] = lambda: True) -> Kind:
+    """Connect to a service that is starting or restarting."""
+    deadline = time.monotonic() + RESTART_PATIENCE_S
+    while True:
+        try:
+            return connect()
+        except NotRunning:
+            if time.monotonic() > deadline or not may_return():
+                raise
+        time.sleep(0.02)
+
+
+def ask_to_end(data_dir: str, op: str) -> int:
+    """Ask the service to stop or restart, and wait until it takes no more requests. Returns its pid."""
+    records = Connection(data_dir, {"op": op}).records()
+    pid: int = next(records)["pid"]
+    try:
+        next(records)
+    except Disconnected:
+        return pid
+    raise Disconnected
 
 
 def ask(arguments: Json, op: str, **fields: Any) -> Any:

@@ -1,7 +1,7 @@
 """Send a prompt to a channel or a thread.
 
 Usage:
-  roadie send (--channel ID | --thread ID) [options] [--] [PROMPT...]
+  roadie send (--channel ID | --thread ID) [--file PATH]... [options] [--] [PROMPT...]
 
 In a channel the prompt opens a new thread and session; in a thread it
 continues the session. With no PROMPT, or with a dash, it is read from stdin.
@@ -9,22 +9,32 @@ continues the session. With no PROMPT, or with a dash, it is read from stdin.
 Roadie prints the session's id as soon as the prompt is stored. If the service
 is down, the prompt is kept and runs at its next start.
 
+A user who cannot open the data directory can send through the service's HTTP
+endpoint, by setting the two variables below. Nothing is kept for them while the
+service is down.
+
 Options:
   --channel ID    A project channel, as ID or PLATFORM:ID.
   --thread ID     A thread that has a session.
+  --file PATH     Attach a file; up to 10 of them, 100 MiB in all.
   --wait          Wait for the turn to end and print only the answer.
   --json          Print one object: session_id, thread_id, status, and text after waiting.
   --data-dir DIR  The service's data directory.
+
+Environment:
+  ROADIE_SERVICE_TOKEN  The service's token; ROADIE_SERVICE_TOKEN_FILE names a file holding it.
+  ROADIE_LOCK_PORT      The port of its endpoint.
 
 Exit status:
   0  The prompt was stored, or the awaited turn completed.
   1  The prompt was refused, or the awaited turn failed or was stopped.
   2  Wrong usage, or no such channel or thread.
-  3  Asked to wait while the service is not running.
+  3  The service is not running, and the prompt was not kept.
 
 Examples:
   roadie send --channel C0123ABCD "Update the dependencies and run the tests"
   git diff | roadie send --channel C0123ABCD --wait > review.md
+  roadie send --channel C0123ABCD --file build.log "Why did this fail?"
 """
 
 from __future__ import annotations
@@ -35,33 +45,33 @@ import sys
 import time
 
 from roadie import limits
-from roadie.cli._client import Connection, Disconnected, note, show
+from roadie.cli import _attachments
+from roadie.cli._client import Connection, Disconnected, note, patiently, show
 from roadie.errors import NotRunning, RoadieError, UsageError
-from roadie.service import paths
+from roadie.service import paths, uploads
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Callable
+
     from roadie.cli import Arguments
-    from roadie.cli._client import Json
+    from roadie.cli._attachments import Attachment
+    from roadie.cli._client import Exchange, Json
 
 
 def run(arguments: Arguments) -> None:
     data_dir = paths.data_dir(arguments["--data-dir"])
+    attachments = _attachments.open_all(arguments["--file"])
     request = {
         "op": "send",
         "key": os.urandom(12).hex(),  # With it, sending again after a lost connection is harmless.
         "prompt": _prompt(arguments["PROMPT"]),
         "channel": arguments["--channel"],
         "thread": arguments["--thread"],
+        "wait": arguments["--wait"],
+        "json": arguments["--json"],
     }
-    try:
-        result = _ask(data_dir, {**request, "wait": arguments["--wait"], "json": arguments["--json"]})
-    except NotRunning as error:
-        if arguments["--wait"] or os.environ.get("ROADIE_TURN_TOKEN"):
-            raise
-        _spool(data_dir, request)
-        note(f"{error} The prompt is stored, and runs as soon as it can.")
-        result = {"session_id": None, "thread_id": None, "status": "stored"}
+    result = _send_by_token(data_dir, request, attachments) or _send(data_dir, request, attachments)
     if arguments["--json"]:
         show(json.dumps(result))
     elif text := result.get("text", result["session_id"]):
@@ -83,15 +93,52 @@ def _prompt(words: list[str]) -> str:
     return prompt.replace("\r\n", "\n")
 
 
-def _ask(data_dir: str, request: Json) -> Json:
-    connection = Connection(data_dir, request)
+def _send_by_token(data_dir: str, request: Json, attachments: list[Attachment]) -> Json | None:
+    """None if the data directory is the way to the service."""
+    given = os.environ.get
+    has_token = given("ROADIE_SERVICE_TOKEN") or given("ROADIE_SERVICE_TOKEN_FILE")
+    if not has_token or given("ROADIE_TURN_TOKEN") or os.access(os.path.join(data_dir, paths.SOCKET), os.W_OK):
+        return None
+    can_open = os.access(data_dir, os.R_OK | os.W_OK | os.X_OK)
+    if can_open and not given("ROADIE_LOCK_PORT"):
+        return None
+    from roadie.cli._remote import Remote
+
+    try:
+        return _ask(lambda: Remote(request, attachments), request["wait"])
+    except NotRunning:
+        # The folder may be this user's own, from `roadie chat`. Only a service's has a spool.
+        if can_open and os.path.exists(os.path.join(data_dir, paths.SPOOL)):
+            return None
+        raise
+
+
+def _send(data_dir: str, request: Json, attachments: list[Attachment]) -> Json:
+    if attachments:
+        paths.make_private(data_dir)
+        request = {**request, "files": uploads.stage(data_dir, [(it.name, it.pieces()) for it in attachments])}
+    try:
+        return _ask(lambda: Connection(data_dir, request), request["wait"])
+    except UsageError:
+        uploads.discard(request.get("files", ()))
+        raise
+    except NotRunning as error:
+        if request["wait"] or os.environ.get("ROADIE_TURN_TOKEN"):
+            raise
+        _spool(data_dir, {**request, "json": False})
+        note(f"{error} The prompt is stored, and runs as soon as it can.")
+        return {"session_id": None, "thread_id": None, "status": "stored"}
+
+
+def _ask(connect: Callable[[], Exchange], outlasts_restarts: bool) -> Json:
+    exchange = connect()
     while True:
         try:
-            return dict(connection.result())
+            return dict(exchange.result())
         except Disconnected:
-            if not request["wait"]:
+            if not outlasts_restarts:
                 raise
-            connection = Connection.when_back(data_dir, request)
+            exchange = patiently(connect)
 
 
 def _spool(data_dir: str, request: Json) -> None:

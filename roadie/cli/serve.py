@@ -27,6 +27,8 @@ Environment:
   ROADIE_PLATFORM              As the option of that name.
   ROADIE_CHANNELS_CONFIG       As the option of that name.
   ROADIE_DATA_DIR              As the option of that name.
+  ROADIE_LOCK_PORT             The port on 127.0.0.1 for /health, /metrics and /roadie/send.
+  ROADIE_SERVICE_TOKEN         The bearer token for /roadie/send, which is off without one.
   ROADIE_PI_BIN                The pi program, else the private one, else the one on PATH.
   ROADIE_PI_MODEL              The model for channels that name none, as PROVIDER/MODEL.
   ROADIE_PI_SESSION_DIR        Where Pi keeps session files, else its usual place.

@@ -57,8 +57,24 @@ def of_service(roadie: Roadie, actor: Actor) -> dict[str, Any]:
     }
 
 
+def health(roadie: Roadie) -> dict[str, Any]:
+    """For anyone who can reach the endpoint, so it names no channel and no person."""
+    rows = platforms(roadie)
+    is_ready = all(row["ready"] for row in rows)
+    return {
+        "status": "ok" if is_ready else "degraded",
+        "pid": os.getpid(),
+        "chatPlatform": rows[0]["id"],
+        "chatReady": is_ready,
+        "version": __version__,
+        "uptimeSeconds": round(time.time() - roadie.started_at, 1),
+        "platforms": rows,
+    }
+
+
 def platforms(roadie: Roadie) -> list[dict[str, Any]]:
-    return [{"id": it.id, "ready": not it.trouble, "trouble": it.trouble} for it in roadie.platforms.values()]
+    redact = roadie.workshop.redact
+    return [{"id": it.id, "ready": not it.trouble, "trouble": redact(it.trouble)} for it in roadie.platforms.values()]
 
 
 def _running(roadie: Roadie, actor: Actor, conversations: list[Conversation]) -> list[Running]:

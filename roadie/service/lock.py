@@ -7,34 +7,52 @@ import signal
 import time
 from pathlib import Path
 
-from roadie.errors import RoadieError
+from roadie.errors import RoadieError, UsageError
 
 POLITE_S = 16  # A little longer than a shutdown may take.
+ROUNDS = ((0, 0.05), (signal.SIGTERM, POLITE_S), (signal.SIGKILL, 2))
+"""Each signal, and how long to wait after it. The first only waits: a new holder may have yet to write their pid."""
 
 
 class Lock:
     def __init__(self, path: Path) -> None:
-        self._file = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
+        try:
+            self._file = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
+        except OSError as error:
+            raise UsageError(f"Cannot open {path}: {error.strerror}.") from None
 
     def try_to_take(self) -> bool:
         try:
             fcntl.flock(self._file, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
             return False
-        os.pwrite(self._file, f"{os.getpid():<20}".encode(), 0)
+        with contextlib.suppress(OSError):  # On a full disk the lock still holds, and the database names the cause.
+            os.pwrite(self._file, f"{os.getpid():<20}".encode(), 0)
         return True
 
     def take_over(self) -> int | None:
         """Ask the holder to stop, and kill it if it does not. Returns its pid, if there was one."""
-        holder = None
-        for number, patience_s in ((0, 0.05), (signal.SIGTERM, POLITE_S), (signal.SIGKILL, 2)):
-            # The first round only waits: someone who has just taken the lock has yet to write their pid.
-            if number and (holder := int(os.pread(self._file, 20, 0).strip() or 0)):
+        if self.try_to_take():
+            return None
+        while not self._take_from(holder := self._holder()):
+            pass
+        return holder
+
+    def _take_from(self, holder: int) -> bool:
+        """False if someone else got in first. They are then asked as politely as the last holder was."""
+        for number, patience_s in ROUNDS:
+            if holder:
                 with contextlib.suppress(ProcessLookupError, PermissionError):
                     os.kill(holder, number)
             deadline = time.monotonic() + patience_s
             while time.monotonic() < deadline:
-                if self.try_to_take():
-                    return holder
                 time.sleep(0.01)
+                if self.try_to_take():
+                    return True
+                if self._holder() != holder:
+                    return False
         raise RoadieError(f"Another Roadie (pid {holder}) holds this data directory and will not stop.")
+
+    def _holder(self) -> int:
+        text = os.pread(self._file, 20, 0).strip()
+        return int(text) if text.isdigit() else 0

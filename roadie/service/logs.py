@@ -3,7 +3,11 @@
 import logging
 from logging.handlers import RotatingFileHandler
 from pathlib import Path
+from types import TracebackType
 
+import gevent
+
+from roadie.errors import UsageError
 from roadie.redaction import Redactor
 from roadie.wording import printable
 
@@ -22,7 +26,12 @@ class _Formatter(logging.Formatter):
 
 
 def start(path: Path, redact: Redactor, to_stderr: bool) -> None:
-    handlers: list[logging.Handler] = [RotatingFileHandler(path, "a", FILE_BYTES, OLD_FILES, "utf-8")]
+    try:
+        handlers: list[logging.Handler] = [
+            RotatingFileHandler(path, "a", FILE_BYTES, OLD_FILES, "utf-8", errors="replace")
+        ]
+    except OSError as error:
+        raise UsageError(f"Cannot write {path}: {error.strerror}.") from None
     if to_stderr:
         handlers.append(logging.StreamHandler())
         handlers[-1].addFilter(lambda record: not hasattr(record, "is_fatal"))  # That one is printed on the way out.
@@ -31,3 +40,9 @@ def start(path: Path, redact: Redactor, to_stderr: bool) -> None:
     logging.basicConfig(level=logging.ERROR, handlers=handlers)
     logging.getLogger("roadie").setLevel(logging.INFO)
     logging.raiseExceptions = False  # A full disk must not fill stderr with tracebacks.
+    gevent.get_hub().print_exception = _log_crash  # type: ignore[method-assign,assignment]
+
+
+def _log_crash(_: object, kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:
+    """gevent would print it to stderr alone, secrets and all. The hub must not wait for the log's lock."""
+    gevent.spawn(logging.getLogger(__name__).error, "a background task failed", exc_info=(kind, error, trace))

@@ -25,16 +25,17 @@ from roadie.agents.backend import Backend
 from roadie.agents.processes import ProcessLedger
 from roadie.chat.platform import Platform
 from roadie.chat.terminal.platform import Terminal
-from roadie.errors import OWN_FAULT, RoadieError
+from roadie.errors import OWN_FAULT, RoadieError, UsageError
 from roadie.hooks import Hooks
 from roadie.plugin import Roadie
 from roadie.redaction import Redactor
 from roadie.replies.outbox import Outbox
-from roadie.service import catalogue, handlers, logs, paths, pruning, spool
+from roadie.service import catalogue, handlers, lifecycle, logs, paths, pruning, spool
 from roadie.service.control import Control, Handler
 from roadie.service.lock import Lock
 from roadie.service.reception import Reception
 from roadie.service.settings import Settings
+from roadie.service.supervisor import Supervisor
 from roadie.service.terminals import Terminals
 from roadie.sessions.context import Workshop
 from roadie.sessions.inbox import Inbox
@@ -44,6 +45,7 @@ from roadie.store.database import Database
 log = logging.getLogger(__name__)
 
 SEND_GRACE_S = 5
+SHUTDOWN_S = 14
 PROJECTS_PREPARED = 3
 
 
@@ -55,30 +57,41 @@ class Service:
         self._redact = Redactor(settings.secrets)
         self._greenlets = Group()
         self._started = Event()
+        self._ready = Event()
+        self._supervisor = Supervisor({} if is_private else os.environ)
         self._stopping = Event()
         self._restarts = False
         self._failure: RoadieError | None = None
 
     def run(self) -> None:
-        settings = self._settings
         # Check the configuration before taking over from a service that may be running well.
-        platforms = [] if self._is_private else catalogue.make_platforms(settings)
-        is_required = bool(settings.path("ROADIE_CHANNELS_CONFIG"))
-        channel_file = ChannelFile(Path(os.devnull) if self._is_private else settings.channel_file, is_required)
+        platforms, channel_file = self._configure(self._settings)
         if not self._take_data_dir():
             return
-        gevent.signal_handler(signal.SIGUSR2, self.stop, restart=True)
+        gevent.signal_handler(signal.SIGUSR2, self._restart_on_signal)
         for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
             gevent.signal_handler(number, self.stop)
         with ExitStack() as undo:
-            self._start(platforms, channel_file, undo)
+            try:
+                self._start(platforms, channel_file, undo)
+            except RoadieError as error:
+                self.fail(error)
             self._stopping.wait()
+            signal.signal(signal.SIGALRM, self._leave_now)
+            signal.alarm(SHUTDOWN_S)
+            (self._supervisor.reloading if self._restarts else self._supervisor.stopping)()
             log.info("restarting" if self._restarts else "stopping")
         if self._failure:
             raise self._failure
-        if self._restarts:
-            signal.signal(signal.SIGUSR2, signal.SIG_IGN)
-            os.execv(sys.executable, [sys.executable, *sys.orig_argv[1:]])
+        self._start_again_if_asked()
+
+    def restart(self) -> None:
+        """Raises `UsageError`, and keeps running, if the configuration would keep the service from coming back."""
+        try:
+            self._configure(self._settings.read_again())
+        except UsageError as error:
+            raise UsageError(f"{error}\nRoadie was not restarted, and keeps running.") from None
+        self.stop(restart=True)
 
     def stop(self, restart: bool = False) -> None:
         self._restarts = restart and (self._restarts or not self._stopping.is_set())
@@ -89,6 +102,30 @@ class Service:
             self._failure = type(error)(self._redact(str(error)))
             log.error("%s", error, extra={"is_fatal": True})
         self.stop()
+
+    def _configure(self, settings: Settings) -> tuple[list[Platform], ChannelFile]:
+        is_required = bool(settings.path("ROADIE_CHANNELS_CONFIG"))
+        if self._is_private:
+            return [], ChannelFile(Path(os.devnull), is_required)
+        settings.check()
+        return catalogue.make_platforms(settings), ChannelFile(settings.channel_file, is_required)
+
+    def _restart_on_signal(self) -> None:
+        try:
+            self.restart()
+        except UsageError as error:
+            log.error("%s", error)
+
+    def _start_again_if_asked(self) -> None:
+        if self._restarts:
+            signal.alarm(0)  # It would outlive the exec.
+            signal.signal(signal.SIGUSR2, signal.SIG_IGN)
+            os.execv(sys.executable, [sys.executable, *sys.orig_argv[1:]])
+
+    def _leave_now(self, *_: object) -> None:
+        """The shutdown is stuck, perhaps on the log itself. The next start cleans up, as it does after a crash."""
+        self._start_again_if_asked()
+        os._exit(RoadieError.status)
 
     def _take_data_dir(self) -> bool:
         data_dir = self._settings.data_dir
@@ -136,6 +173,11 @@ class Service:
         reception = Reception(roadie, oldest_s=settings.number("ROADIE_CATCH_UP_AGE", 3600))
         undo.callback(reception.catch_up.stop)
         undo.callback(self._greenlets.kill)
+        if settings.port and not self._is_private:
+            from roadie.service.endpoint import Endpoint
+
+            undo.callback(Endpoint(roadie, settings).stop)
+        self._keep(partial(self._supervisor.feed_watchdog, partial(database.run, lambda: None)))
         hints = [hint for name, command in roadie.commands.items() if name == command.name for hint in command.hints]
         for platform in by_id.values():
             self._keep(partial(platform.run, reception, hints))
@@ -162,8 +204,14 @@ class Service:
 
         terminals = Terminals(terminal, self._started, leave_if_unused)
         self._greenlets.add(gevent.spawn_later(30, leave_if_unused))
-        sending = {} if self._is_private else {"send": handlers.send}
-        return {"chat": terminals.chat, "status": handlers.status, **sending}
+        common = {"chat": terminals.chat, "status": handlers.status, "stop": lifecycle.ending_with(self.stop)}
+        if self._is_private:
+            return common
+        return common | {
+            "send": handlers.send,
+            "restart": lifecycle.ending_with(self.restart),
+            "ready": partial(lifecycle.wait_for, self._ready),
+        }
 
     def _finish_starting(self, roadie: Roadie) -> None:
         for backend in roadie.workshop.backends.values():
@@ -171,6 +219,7 @@ class Service:
         gc.freeze()  # What exists by now lives for good, and need not slow down later collections.
         roadie.sessions.start()
         self._started.set()
+        self._supervisor.ready()
         self._greenlets.spawn(self._announce, roadie)
         if self._is_private:
             return
@@ -186,6 +235,8 @@ class Service:
     def _announce(self, roadie: Roadie) -> None:
         gevent.wait([platform.ready for platform in roadie.platforms.values()])
         log.info("ready")
+        self._ready.set()
+        lifecycle.post_notices(roadie)
         roadie.workshop.hooks.fire("ready", roadie)
 
     def _keep(self, work: Callable[[], None]) -> None:

@@ -15,6 +15,8 @@ SECRETS = (
     "ROADIE_SLACK_APP_TOKEN",
     "ROADIE_SERVICE_TOKEN",
 )
+NUMBERS = ("ROADIE_CATCH_UP_AGE", "ROADIE_IDLE_TIMEOUT", "ROADIE_PI_HANG_TIMEOUT", "ROADIE_PI_SESSIONS_PER_HOST")
+LONGEST_SECRET = 4096
 _OTHERS_SECRETS = re.compile(r"(_KEY|_TOKEN|_SECRET|_PASSWORD)$")
 _NOT_FOR_AGENTS = re.compile(r"ROADIE_|NOTIFY_SOCKET$|WATCHDOG_|CREDENTIALS_DIRECTORY$")
 _SWITCH = {**dict.fromkeys(("1", "true", "yes", "on"), True), **dict.fromkeys(("0", "false", "no", "off"), False)}
@@ -24,12 +26,23 @@ class Settings:
     def __init__(self, data_dir: str | None = None, flags: Mapping[str, str | None] | None = None) -> None:
         """`flags` are given under the names of the variables that they override."""
         self.data_dir = Path(paths.data_dir(data_dir))
+        self._flags = flags
         self.variables: dict[str, str] = {}
         self._secrets: set[str] = set()
         for layer in (_read_env_file(self.data_dir / paths.ENV), os.environ, flags or {}):
-            found = _with_secret_files({name: value for name, value in layer.items() if value})
+            found = with_secret_files({name: value for name, value in layer.items() if value})
             self._secrets |= {value.strip() for name, value in found.items() if _OTHERS_SECRETS.search(name)}
             self.variables |= found
+
+    def read_again(self) -> "Settings":
+        return Settings(str(self.data_dir), self._flags)
+
+    def check(self) -> None:
+        """Raise now for what would otherwise be found only after the running service has been stopped."""
+        port(self.text("ROADIE_LOCK_PORT"))
+        self.switch("ROADIE_RESUME_INTERRUPTED", True)
+        for name in NUMBERS:
+            self.number(name, 1)
 
     def text(self, name: str, default: str = "") -> str:
         return self.variables.get(name, default).strip()
@@ -57,6 +70,11 @@ class Settings:
         return Path(os.path.abspath(os.path.expanduser(text))) if (text := self.text(name)) else None
 
     @property
+    def port(self) -> int:
+        """The endpoint's port; 0 if there is to be no endpoint."""
+        return port(self.text("ROADIE_LOCK_PORT"))
+
+    @property
     def channel_file(self) -> Path:
         return self.path("ROADIE_CHANNELS_CONFIG") or self.data_dir / paths.CHANNELS
 
@@ -77,6 +95,12 @@ class Settings:
         return environment | {"PATH": path, "ROADIE_DATA_DIR": str(self.data_dir)}
 
 
+def port(text: str) -> int:
+    if (text := text.strip()) and not (re.fullmatch(r"[0-9]{1,5}", text) and 0 < int(text) < 65536):
+        raise UsageError(f"ROADIE_LOCK_PORT must be a port from 1 to 65535, not {text!r}.")
+    return int(text or 0)
+
+
 def _read_env_file(path: Path) -> Mapping[str, str | None]:
     try:
         if not path.exists():
@@ -89,19 +113,24 @@ def _read_env_file(path: Path) -> Mapping[str, str | None]:
     return {name.upper() if name.upper().startswith("ROADIE_") else name: value for name, value in values.items()}
 
 
-def _with_secret_files(variables: dict[str, str]) -> dict[str, str]:
+def _read_secret(path: str) -> str:
+    with open(os.path.expanduser(path.strip()), encoding="utf-8-sig") as file:
+        return file.read(LONGEST_SECRET + 1).strip()
+
+
+def with_secret_files(variables: dict[str, str]) -> dict[str, str]:
     for name in SECRETS:
         if path := variables.get(f"{name}_FILE"):
             if name in variables:
                 raise UsageError(f"Both {name} and {name}_FILE are set. Keep one of them.")
             try:
-                variables[name] = Path(path).expanduser().read_text(encoding="utf-8-sig").strip()
+                variables[name] = _read_secret(path)
             except (OSError, UnicodeDecodeError) as error:
                 raise UsageError(
                     f"{name}_FILE: cannot read {path}: {getattr(error, 'strerror', 'not text')}."
                 ) from None
             if not variables[name]:
                 raise UsageError(f"{name}_FILE: {path} is empty.")
-        if not re.fullmatch(r"[!-~]*", variables.get(name, "").strip()):
+        if not re.fullmatch(rf"[!-~]{{0,{LONGEST_SECRET}}}", variables.get(name, "").strip()):
             raise UsageError(f"{name} has spaces or other characters that no token has. Copy it again.")
     return variables

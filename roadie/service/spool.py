@@ -18,6 +18,7 @@ LOOK_EVERY_S = 5
 
 def watch(roadie: Roadie, folder: Path) -> None:
     """A send may also be spooled while a platform is still connecting, so keep looking."""
+    folder.mkdir(exist_ok=True)  # It also tells `roadie send` that a service uses this data directory.
     while True:
         for path in sorted(folder.glob("*.json")):
             _submit(roadie, path)

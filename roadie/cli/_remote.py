@@ -1,0 +1,50 @@
+"""`roadie send` through the HTTP endpoint, for one who holds the service token but cannot open the data directory."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Iterator, Sequence
+from http.client import HTTPConnection, HTTPException
+from itertools import chain
+
+from roadie.cli._attachments import Attachment
+from roadie.cli._client import Disconnected, Exchange
+from roadie.errors import NotRunning, UsageError
+from roadie.service import settings
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from roadie.cli._client import Json
+
+TOKEN = "ROADIE_SERVICE_TOKEN"
+
+
+class Remote(Exchange):
+    def __init__(self, request: Json, attachments: Sequence[Attachment]) -> None:
+        ours = {name: value for name, value in os.environ.items() if name.startswith(TOKEN) and value}
+        token = settings.with_secret_files(ours)[TOKEN].strip()
+        if not (port := settings.port(os.environ.get("ROADIE_LOCK_PORT", ""))):
+            raise UsageError("To send with the service token, set ROADIE_LOCK_PORT to the service's port.")
+        options = {name: value for name, value in request.items() if name != "op"}
+        options["files"] = [{"name": it.name, "size": it.size} for it in attachments]
+        head = json.dumps(options).encode() + b"\n"
+        headers = {
+            "Authorization": f"Bearer {token}",
+            "Content-Type": "application/octet-stream",
+            "Content-Length": str(len(head) + sum(it.size for it in attachments)),
+        }
+        self._http = HTTPConnection("127.0.0.1", port)
+        try:
+            self._http.request("POST", "/roadie/send", chain([head], *(it.pieces() for it in attachments)), headers)
+        except OSError:
+            raise NotRunning(f"The service is not running: nothing answers at 127.0.0.1:{port}.") from None
+
+    def _lines(self) -> Iterator[bytes]:
+        try:
+            response = self._http.getresponse()
+            if "json" not in response.getheader("Content-Type", ""):
+                raise UsageError(f"What answers at 127.0.0.1:{self._http.port} is not Roadie. Check ROADIE_LOCK_PORT.")
+            yield from response
+        except HTTPException:
+            raise Disconnected from None

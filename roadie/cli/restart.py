@@ -1,0 +1,54 @@
+"""Restart the service in place.
+
+Usage:
+  roadie restart [--data-dir DIR]
+
+The service keeps its pid and its environment, and reads its code, the env file
+and its secret files again. Interrupted turns go on afterwards. Returns once
+every platform is connected again.
+
+If the settings or the channel file have a mistake, it is named and the service
+keeps running. From an agent's tool shell, the speaker needs the admin
+capability.
+
+Options:
+  --data-dir DIR  The service's data directory.
+
+Exit status:
+  0  The service is ready again.
+  1  It did not come back, or the speaker may not restart it.
+  2  The configuration is wrong, so it was not restarted.
+  3  It was not running.
+
+Examples:
+  $EDITOR ~/.roadie/env && roadie restart
+"""
+
+from __future__ import annotations
+
+import psutil
+
+from roadie.cli._client import Connection, ask_to_end, note
+from roadie.errors import NotRunning, RoadieError
+from roadie.service import paths
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from roadie.cli import Arguments
+
+
+def run(arguments: Arguments) -> None:
+    data_dir = paths.data_dir(arguments["--data-dir"])
+    pid = ask_to_end(data_dir, "restart")
+    try:
+        Connection.when_back(data_dir, {"op": "ready", "token": ""}, lambda: _is_alive(pid)).result()
+    except NotRunning:
+        raise RoadieError("The service stopped and did not come back. `roadie logs` shows why.") from None
+    note("The service has restarted.")
+
+
+def _is_alive(pid: int) -> bool:
+    try:
+        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False

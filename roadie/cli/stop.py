@@ -1,0 +1,45 @@
+"""Stop the service.
+
+Usage:
+  roadie stop [--data-dir DIR]
+
+Returns once the service has ended, which takes 15 seconds at most; one that
+does not respond is killed. Running turns and waiting messages go on at the next
+start. From an agent's tool shell, the speaker needs the admin capability.
+
+Options:
+  --data-dir DIR  The service's data directory.
+
+Exit status:
+  0  The service has stopped.
+  1  The speaker may not stop it.
+  3  It was not running.
+
+Examples:
+  roadie stop && cp -a ~/.roadie /mnt/spare/
+"""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+
+from roadie.cli._client import ask_to_end, note
+from roadie.errors import NotRunning
+from roadie.service import paths
+from roadie.service.lock import Lock
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from roadie.cli import Arguments
+
+
+def run(arguments: Arguments) -> None:
+    data_dir = paths.data_dir(arguments["--data-dir"])
+    if os.environ.get("ROADIE_TURN_TOKEN"):
+        ask_to_end(data_dir, "stop")
+        Lock(Path(data_dir, paths.LOCK)).take_over()
+    # The lock also reaches a service that is still starting, or too stuck to answer on its socket.
+    elif not os.path.isdir(data_dir) or Lock(Path(data_dir, paths.LOCK)).take_over() is None:
+        raise NotRunning(f"The service is not running in {data_dir}.")
+    note("The service has stopped.")

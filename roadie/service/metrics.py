@@ -1,0 +1,60 @@
+"""Figures for Prometheus. Any user of the machine can read them, so they name no person, channel or session."""
+
+from collections import Counter
+from collections.abc import Iterator
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from roadie import __version__
+from roadie.operations import status as statuses
+from roadie.plugin import Roadie
+
+if TYPE_CHECKING:
+    from prometheus_client import CollectorRegistry, Metric
+
+
+class Metrics:
+    content_type = "text/plain; version=0.0.4; charset=utf-8"
+
+    def __init__(self, roadie: Roadie) -> None:
+        self._roadie = roadie
+        self._ended: Counter[str] = Counter()
+        roadie.add_action("session_idle", lambda _: self._ended.update(["turns"]))
+        roadie.add_action("session_error", lambda _: self._ended.update(["turns", "failures"]))
+
+    def render(self) -> bytes:
+        from prometheus_client import generate_latest
+
+        return generate_latest(self._registry)
+
+    @cached_property
+    def _registry(self) -> "CollectorRegistry":
+        from prometheus_client import CollectorRegistry, ProcessCollector
+
+        registry = CollectorRegistry()
+        ProcessCollector(registry=registry)
+        registry.register(self)
+        return registry
+
+    def collect(self) -> Iterator["Metric"]:
+        from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, InfoMetricFamily
+
+        roadie = self._roadie
+        yield InfoMetricFamily("roadie_build", "The running version.", {"version": __version__})
+        connected = GaugeMetricFamily("roadie_platform_up", "Whether a platform is heard.", labels=["platform"])
+        for row in statuses.platforms(roadie):
+            connected.add_metric([row["id"]], row["ready"])
+        yield connected
+        yield CounterMetricFamily("roadie_turns", "Turns that have ended.", self._ended["turns"])
+        yield CounterMetricFamily("roadie_turn_failures", "Turns that have failed.", self._ended["failures"])
+        live = roadie.sessions.live.values()
+        agents = sum(len(backend.process_ids()) for backend in roadie.workshop.backends.values())
+        for name, meaning, value in (
+            ("start_time_seconds", "When the service last started or restarted.", roadie.started_at),
+            ("turns_running", "Turns under way.", sum(it.turn is not None for it in live)),
+            ("messages_waiting", "Messages that wait for a turn.", sum(len(it.waiting) for it in live)),
+            ("sessions_live", "Sessions held open.", len(live)),
+            ("outbox_unsent", "Posts and edits that have yet to reach chat.", len(roadie.outbox)),
+            ("agent_processes", "Running agent processes.", agents),
+        ):
+            yield GaugeMetricFamily(f"roadie_{name}", meaning, value)

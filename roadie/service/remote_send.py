@@ -1,0 +1,106 @@
+"""A send from someone who holds the service token. It can name no path of ours and run no command of its own.
+
+The body is one JSON object. With files it is `application/octet-stream`: the object on one line, listing each file's
+name and size, and then their bytes. So every limit is checked before a byte of them is stored.
+"""
+
+import hmac
+import json
+import secrets
+from collections.abc import Callable, Iterator
+from typing import Any, BinaryIO
+
+import gevent
+from gevent.queue import Queue
+
+from roadie import limits
+from roadie.access.yaml_reader import unknown
+from roadie.chat.types import Actor
+from roadie.errors import NotRunning, UsageError
+from roadie.plugin import Roadie
+from roadie.redaction import well_formed
+from roadie.service import handlers, uploads
+from roadie.service.control import LONGEST_LINE, Json, Request, outcome_of
+
+SENDER = Actor("terminal", "service-token", "the service token", rank="service")
+OPTIONS = {"prompt": str, "channel": str, "thread": str, "key": str, "wait": bool, "json": bool, "files": list}
+KINDS = {str: "a string", bool: "true or false", list: "a list"}
+LONGEST_ID = 200
+
+
+class RemoteSend:
+    def __init__(self, roadie: Roadie, token: str) -> None:
+        self.is_on = bool(token)
+        self._roadie = roadie
+        self._token = token.encode()
+
+    def admits(self, authorization: str) -> bool:
+        scheme, _, token = authorization.partition(" ")
+        return self.is_on and scheme.lower() == "bearer" and hmac.compare_digest(token.strip().encode(), self._token)
+
+    def run(self, body: BinaryIO, content_type: str) -> Iterator[Json]:
+        """The same lines as on the control socket: any progress, then the outcome."""
+        records: Queue[Json] = Queue()
+
+        def tell(progress: Json) -> None:
+            records.put(dict(progress))
+
+        gevent.spawn(lambda: records.put(outcome_of(lambda: self._send(body, content_type, tell))))
+        for record in records:
+            yield record
+            if "result" in record or "error" in record:
+                return
+
+    def _send(self, body: BinaryIO, content_type: str, tell: Callable[[Json], None]) -> Json:
+        has_files = content_type.lower().startswith("application/octet-stream")
+        try:
+            options = _options((body.readline if has_files else body.read)(LONGEST_LINE))
+        except OSError:
+            raise UsageError("The request was cut short.") from None
+        files = _files(options.get("files", []))
+        if files and not has_files:
+            raise UsageError("A request with files must have the Content-Type application/octet-stream.")
+        contents = [(name, uploads.pieces(body.read, name, size)) for name, size in files]
+        staged = uploads.stage(str(self._roadie.workshop.data_dir), contents)
+        # Its keys are kept apart, since repeating someone's key returns their answer.
+        key = f"{SENDER.id}/{options.get('key') or secrets.token_hex(8)}"
+        try:
+            return handlers.send(Request(self._roadie, SENDER, options | {"key": key, "files": staged}, tell=tell))
+        except (UsageError, NotRunning):
+            uploads.discard(staged)
+            raise
+
+
+def _options(text: bytes) -> Json:
+    try:
+        given = json.loads(text).items()
+    except (ValueError, AttributeError, RecursionError):
+        raise UsageError("The request must be one JSON object of at most 8 MB.") from None
+    options = {}
+    for name, value in given:
+        if name.lower().replace("-", "").replace("_", "") == "prerun":
+            raise UsageError("--pre-run runs a shell command, so it is not available with the service token.")
+        if name not in OPTIONS:
+            raise UsageError(f"The request has an {unknown('option', name[:LONGEST_ID], OPTIONS)}")
+        if value is None:
+            continue
+        if not isinstance(value, OPTIONS[name]):
+            raise UsageError(f'"{name}" must be {KINDS[OPTIONS[name]]}.')
+        if isinstance(value, str) and name != "prompt" and len(value) > LONGEST_ID:
+            raise UsageError(f'"{name}" is over the limit of {LONGEST_ID} characters.')
+        options[name] = well_formed(value) if isinstance(value, str) else value
+    if bool(options.get("channel")) == bool(options.get("thread")):
+        raise UsageError('Give either "channel" or "thread".')
+    return {"prompt": "", **options}
+
+
+def _files(listed: list[Any]) -> list[tuple[str, int]]:
+    files = []
+    for entry in listed:
+        match entry:
+            case {"name": str(name), "size": int(size), **rest} if size >= 0 and not rest:
+                files.append((name, size))
+            case _:
+                raise UsageError('Each of "files" must be {"name": …, "size": …}, with its bytes after the first line.')
+    limits.check_files([size for _, size in files])
+    return files
