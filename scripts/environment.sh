@@ -33,8 +33,34 @@ prepare_python() {
     echo "$wanted" >"$stamp"
 }
 
+# The tests have systemd-analyze read the units. Where it is missing, Debian's is unpacked in .cache, not installed.
+prepare_systemd_analyze() (
+    home=$root/.cache/systemd
+    if command -v systemd-analyze >/dev/null || [ -x "$home/systemd-analyze" ] || ! command -v apt-get >/dev/null; then
+        return
+    fi
+    echo "Unpacking systemd-analyze in $home…" >&2
+    mkdir -p "$home/lists/partial" "$home/archives/partial"
+    set -- -qq -o "Dir::State::Lists=$home/lists" -o "Dir::Cache=$home" -o "Dir::Cache::Archives=$home/archives" \
+        -o Debug::NoLocking=1
+    apt-get "$@" update
+    apt-get "$@" install --download-only --reinstall --no-install-recommends systemd
+    for package in "$home"/archives/*.deb; do
+        dpkg-deb --extract "$package" "$home/root"
+    done
+    cat >"$home/systemd-analyze" <<'END'
+#!/bin/sh
+root=$(dirname "$0")/root
+case $1 in --user) scope=user ;; *) scope=system ;; esac
+LD_LIBRARY_PATH=$(find "$root" -name 'lib*.so*' -printf '%h\n' | sort -u | paste -sd:) \
+    SYSTEMD_UNIT_PATH=$root/usr/lib/systemd/$scope:$root/lib/systemd/$scope: exec "$root/usr/bin/systemd-analyze" "$@"
+END
+    chmod +x "$home/systemd-analyze"
+)
+
 prepare_tests() {
     prepare_python test
+    prepare_systemd_analyze
     pinned=$("$python" -c 'from roadie.agents.pi.program import PINNED; print(PINNED)')
     if ! grep -qs "\"version\": \"$pinned\"" "$root/.cache/backends/pi/node_modules/@earendil-works/pi-coding-agent/package.json" ||
         ! grep -qsF "$root/" "$root/.cache/backends/pi/pi"; then

@@ -30,7 +30,7 @@ from roadie.hooks import Hooks
 from roadie.plugin import Roadie
 from roadie.redaction import Redactor
 from roadie.replies.outbox import Outbox
-from roadie.service import catalogue, handlers, lifecycle, logs, paths, pruning, spool
+from roadie.service import catalogue, handlers, lifecycle, logs, paths, pruning, spool, upkeep
 from roadie.service.control import Control, Handler
 from roadie.service.lock import Lock
 from roadie.service.reception import Reception
@@ -163,6 +163,7 @@ class Service:
             data_dir=settings.data_dir,
             idle_timeout_s=catalogue.idle_timeout_s(settings),
             resume_interrupted=settings.switch("ROADIE_RESUME_INTERRUPTED", True),
+            is_managed=settings.switch("ROADIE_MANAGED", False),
         )
         roadie = Roadie(workshop)
         undo.callback(roadie.sessions.stop)
@@ -204,7 +205,12 @@ class Service:
 
         terminals = Terminals(terminal, self._started, leave_if_unused)
         self._greenlets.add(gevent.spawn_later(30, leave_if_unused))
-        common = {"chat": terminals.chat, "status": handlers.status, "stop": lifecycle.ending_with(self.stop)}
+        common = {
+            "chat": terminals.chat,
+            "status": handlers.status,
+            **upkeep.HANDLERS,
+            "stop": lifecycle.ending_with(self.stop),
+        }
         if self._is_private:
             return common
         return common | {

@@ -31,6 +31,8 @@ class Workshop:
     data_dir: Path
     idle_timeout_s: float
     resume_interrupted: bool
+    is_managed: bool
+    """Whether the host, and not Roadie, owns the installation."""
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,41 @@
+"""A backup is a gzipped tar of plain files, named as they are in a restored data directory.
+
+The manifest comes first, so that a backup from a newer Roadie is refused before the rest is read.
+"""
+
+import hashlib
+import os
+import sqlite3
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+from roadie.service import paths
+
+FORMAT = 1
+MANIFEST = "roadie-backup.json"
+SESSIONS = "sessions"
+FILES = "files"
+FOLDERS = (SESSIONS, FILES)
+SECRETS = (paths.ENV,)
+SINGLE_FILES = (paths.DATABASE, paths.CHANNELS, *SECRETS)
+CHUNK_BYTES = 1 << 18
+
+
+def session_name(native_id: str) -> str:
+    """Where an agent's session file goes. Its folder becomes a digest, so no name depends on the machine it left."""
+    folder, name = os.path.split(native_id)
+    return f"{SESSIONS}/{hashlib.sha256(folder.encode()).hexdigest()[:16]}/{name}"
+
+
+def session_files(database: sqlite3.Connection) -> Iterator[str]:
+    rows = database.execute("SELECT DISTINCT native_id FROM session WHERE native_id LIKE '/%'")
+    return (native_id for (native_id,) in rows)
+
+
+@contextmanager
+def checked_database(path: Path) -> Iterator[sqlite3.Connection]:
+    with closing(sqlite3.connect(f"{path.as_uri()}?mode=rw", uri=True)) as database:
+        if (verdict := database.execute("PRAGMA quick_check(1)").fetchone()[0]) != "ok":
+            raise sqlite3.DatabaseError(verdict)
+        yield database

@@ -1,0 +1,64 @@
+"""Bring back an archive made by roadie backup.
+
+Usage:
+  roadie restore FILE [--catch-up] [--data-dir DIR]
+
+Stop the service first. The whole archive is checked before anything changes,
+and nothing is written outside the data directory, which may be a new one on
+another machine. What the archive replaces is kept there, in a folder whose name
+begins with `replaced`. Conversations continue with their context.
+
+Messages written in chat since the backup do not run, because they may have been
+answered already.
+
+Options:
+  --catch-up      Do run those messages: the service has been stopped since the backup.
+  --data-dir DIR  The data directory to restore into.
+
+Exit status:
+  0  Restored.
+  1  The service is running, or the data directory cannot be written.
+  2  The archive is missing, damaged or from a newer Roadie.
+
+Examples:
+  roadie stop && roadie restore /srv/backups/roadie-20270101-030000.tar.gz
+  roadie restore --catch-up --data-dir /var/lib/roadie/.roadie move.tar.gz
+"""
+
+from __future__ import annotations
+
+import os
+import signal
+from pathlib import Path
+
+from roadie.cli._client import note
+from roadie.cli._rights import require_admin
+from roadie.errors import RoadieError, UsageError
+from roadie.service import paths
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from roadie.cli import Arguments
+
+
+def run(arguments: Arguments) -> None:
+    from roadie.cli._archive import unpacking
+    from roadie.service.lock import Lock
+
+    require_admin()
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that half-done work is taken back.
+    source = Path(os.path.expanduser(arguments["FILE"]))
+    if not os.path.isfile(source):
+        raise UsageError(f"There is no file {source}.")
+    data_dir = Path(paths.data_dir(arguments["--data-dir"]))
+    paths.make_private(str(data_dir))
+    if data_dir.stat().st_uid != os.geteuid():
+        raise RoadieError(f"{data_dir} belongs to another user, who could not read what you restore. Run this as them.")
+    if not Lock(data_dir / paths.LOCK).try_to_take():
+        raise RoadieError(f"A service is using {data_dir}. Stop it with `roadie stop`, then restore.")
+    names, kept = unpacking.unpack(source, data_dir, arguments["--catch-up"])
+    note(f"Restored {', '.join(names)} in {data_dir}.")
+    if kept:
+        note(f"What was there before is in {kept}.")
+    if paths.CHANNELS in names:
+        note(f"The service reads this {paths.CHANNELS} unless ROADIE_CHANNELS_CONFIG names another file.")
