@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from roadie.errors import UsageError
 from roadie.service import paths
@@ -13,6 +13,7 @@ from roadie.service.settings import Settings
 if TYPE_CHECKING:
     from roadie.agents.backend import Backend
     from roadie.agents.processes import ProcessLedger
+    from roadie.chat.checkup import Checkup
     from roadie.chat.platform import Platform
 
 DISCORD_API_URL = "https://discord.com/api/v10"
@@ -34,16 +35,34 @@ def _slack(settings: Settings) -> Platform:
     return Slack(*tokens, url, ping_interval_s=settings.number("ROADIE_SLACK_PING_INTERVAL", 10))
 
 
-PLATFORMS: dict[str, tuple[tuple[str, ...], Callable[[Settings], Platform]]] = {
-    "discord": (("ROADIE_BOT_TOKEN",), _discord),
-    "slack": (("ROADIE_SLACK_BOT_TOKEN", "ROADIE_SLACK_APP_TOKEN"), _slack),
+def _discord_checkup(settings: Settings) -> Checkup:
+    from roadie.chat.discord.checkup import DiscordCheckup
+
+    return DiscordCheckup(_url(settings, "ROADIE_DISCORD_API_URL", DISCORD_API_URL))
+
+
+def _slack_checkup(settings: Settings) -> Checkup:
+    from roadie.chat.slack.checkup import SlackCheckup
+
+    return SlackCheckup(_url(settings, "ROADIE_SLACK_API_URL", SLACK_API_URL))
+
+
+class Entry(NamedTuple):
+    tokens: tuple[str, ...]
+    """Any of these switches the platform on."""
+    platform: Callable[[Settings], Platform]
+    checkup: Callable[[Settings], Checkup]
+
+
+PLATFORMS = {
+    "discord": Entry(("ROADIE_BOT_TOKEN",), _discord, _discord_checkup),
+    "slack": Entry(("ROADIE_SLACK_BOT_TOKEN", "ROADIE_SLACK_APP_TOKEN"), _slack, _slack_checkup),
 }
-"""Each platform's tokens, any of which switches it on, and how to make it."""
 
 
 def chosen_platforms(settings: Settings) -> list[str]:
     if not (named := settings.text("ROADIE_PLATFORM").lower().replace(",", " ").split()):
-        return [name for name, (tokens, _) in PLATFORMS.items() if any(map(settings.text, tokens))]
+        return [name for name, entry in PLATFORMS.items() if any(map(settings.text, entry.tokens))]
     if unknown := [name for name in named if name not in (*PLATFORMS, "terminal")]:
         raise UsageError(f'Unknown platform "{unknown[0]}". The platforms are: {", ".join(PLATFORMS)}, terminal.')
     return list(dict.fromkeys(named))
@@ -53,10 +72,11 @@ def make_platforms(settings: Settings) -> list[Platform]:
     """The chat platforms. The terminal is always there besides."""
     if not (names := chosen_platforms(settings)):
         raise UsageError(
-            "No chat token is set. Set ROADIE_BOT_TOKEN for Discord, or ROADIE_SLACK_BOT_TOKEN and "
-            "ROADIE_SLACK_APP_TOKEN for Slack.\nTo talk to the agent here instead, run `roadie chat`."
+            "No chat token is set. Run `roadie setup`, or set ROADIE_BOT_TOKEN for Discord, or "
+            "ROADIE_SLACK_BOT_TOKEN and ROADIE_SLACK_APP_TOKEN for Slack.\n"
+            "To talk to the agent here instead, run `roadie chat`."
         )
-    return [PLATFORMS[name][1](settings) for name in names if name in PLATFORMS]
+    return [PLATFORMS[name].platform(settings) for name in names if name in PLATFORMS]
 
 
 def make_backends(settings: Settings, ledger: ProcessLedger) -> list[Backend]:

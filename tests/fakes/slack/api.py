@@ -26,6 +26,7 @@ class WebApi:
             "auth.test": self._auth_test,
             "users.info": lambda body: {"user": self._workspace.user_json(self._user(body["user"]))},
             "users.list": lambda body: {"members": [*map(self._workspace.user_json, self._workspace.users.values())]},
+            "users.conversations": self._memberships,
             "conversations.info": self._info,
             "conversations.history": self._history,
             "conversations.replies": self._replies,
@@ -141,6 +142,16 @@ class WebApi:
         channel = self._channel(body["channel"])
         self._require_scope(f"{channel.scope_prefix}:read")
         return {"channel": channel.json() | {"is_member": not self._chat.forbidden(Place(channel.id))}}
+
+    def _memberships(self, body):
+        if "private_channel" in body.get("types", ""):
+            self._require_scope("groups:read")
+        channels = self._workspace.channels.values()
+        joined = [each for each in channels if not each.user and not self._chat.forbidden(Place(each.id))]
+        start = int(body.get("cursor") or 0)
+        end = start + min(int(body.get("limit") or 100), self._chat.page_size)
+        more = {"next_cursor": str(end) if end < len(joined) else ""}
+        return {"channels": [each.json() for each in joined[start:end]], "response_metadata": more}
 
     def _open_dm(self, body):
         return {"channel": self._workspace.dm(self._user(body["users"])).json()}

@@ -1,0 +1,141 @@
+"""Set up and check a Discord bot over REST alone. Identifying at the gateway would use up one of the day's starts."""
+
+import re
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from roadie.chat.checkup import Checkup, Room, Token
+from roadie.chat.discord import permissions
+from roadie.chat.discord.directory import THREAD_TYPES, Json
+from roadie.chat.discord.rest import BadToken, Rest
+from roadie.chat.http import patiently
+from roadie.chat.platform import Forbidden, PlaceGone
+from roadie.errors import UsageError
+from roadie.findings import Finding, failed, ok
+
+PORTAL = "https://discord.com/developers/applications"
+MESSAGE_CONTENT_FLAGS = 1 << 18 | 1 << 19  # For verified applications, and for the others.
+TEXT_TYPES = (0, 5)
+CATEGORY_TYPE = 4
+FORUM_TYPES = (15, 16)
+COPY_ID = "With Developer Mode on, right-click the channel and choose Copy Channel ID."
+
+
+@dataclass(frozen=True)
+class _Server:
+    data: Json
+    bot_roles: list[str]
+
+
+class DiscordCheckup(Checkup):
+    tokens = (Token("ROADIE_BOT_TOKEN", "Bot token"),)
+    preparation = f"""\
+To make a Discord bot:
+  1. Open {PORTAL} and choose New Application.
+  2. On its Bot page, switch on Message Content Intent and save.
+  3. On the same page, choose Reset Token and copy the token."""
+
+    def __init__(self, api_url: str) -> None:
+        self._api_url = api_url
+        self._rest: Rest
+        self._bot: Json = {}
+        self._application: Json = {}
+        self._servers: dict[str, _Server] = {}
+        self._channels: dict[str, Json] = {}
+
+    def sign_in(self, token: Token, value: str) -> str:
+        self._rest = Rest(value, self._api_url)
+        try:
+            self._bot = self._get("/users/@me")
+        except BadToken:
+            raise UsageError(
+                f"Discord rejected {token.variable}.\nChoose Reset Token on the application's Bot page at {PORTAL}, "
+                "and give the new one to `roadie setup`. The client secret and the public key are not tokens."
+            ) from None
+        self._application = self._get("/applications/@me")
+        return f"the bot {self._bot['username']}"
+
+    def application(self) -> list[Finding]:
+        page = f"{PORTAL}/{self._application['id']}"
+        findings = [
+            ok("discord intents", "Message Content is on")
+            if self._application.get("flags", 0) & MESSAGE_CONTENT_FLAGS
+            else failed(
+                "discord intents",
+                "Message Content is off, so the bot cannot read messages",
+                f"Switch on Message Content Intent at {page}/bot and save.",
+            )
+        ]
+        if self._application.get("interactions_endpoint_url"):
+            problem = "slash commands and clicks go to a web address, not to Roadie"
+            cure = f"Clear the Interactions Endpoint URL at {page}/information."
+            findings.append(failed("discord commands", problem, cure))
+        return findings
+
+    def invitation(self) -> str:
+        return f"To add the bot to your server, open {self._invite_link()}"
+
+    def is_channel_id(self, text: str) -> bool:
+        return bool(re.fullmatch(r"[0-9]{15,20}", text))
+
+    def rooms(self) -> list[Room]:
+        self._servers, self._channels = {}, {}
+        for server in self._get("/users/@me/guilds"):
+            self._load(server["id"])
+        return [
+            self._room(channel)
+            for channel in self._channels.values()
+            if channel["type"] in TEXT_TYPES and self._granted(channel) & permissions.VIEW
+        ]
+
+    def room(self, channel_id: str) -> Room:
+        try:
+            channel = self._channel(channel_id)
+            if "guild_id" not in channel:
+                return Room(channel_id, channel_id, problem="direct messages are not answered", cure=COPY_ID)
+            return self._room(channel)
+        except PlaceGone:
+            return Room(channel_id, channel_id, problem="Discord has no such channel", cure=COPY_ID)
+        except Forbidden:
+            cure = f"Allow its role to view the channel. If it is not in that server, open {self._invite_link()}"
+            return Room(channel_id, channel_id, problem="the bot cannot see this channel", cure=cure)
+
+    def _room(self, channel: Json) -> Room:
+        kind, is_thread = channel["type"], channel["type"] in THREAD_TYPES
+        governing = self._channel(channel["parent_id"]) if is_thread else channel
+        granted = self._granted(governing)
+        needed = permissions.IN_THREADS if is_thread or kind in FORUM_TYPES else permissions.NEEDED
+        lacking = ", ".join(name for name, bit in needed.items() if not granted & bit)
+        return Room(
+            channel["id"],
+            f"{self._servers[channel['guild_id']].data['name']} #{channel['name']}",
+            category=governing.get("parent_id") or "",
+            takes_posts=kind not in (CATEGORY_TYPE, *FORUM_TYPES),
+            problem=lacking and f"the bot lacks {lacking}",
+            cure=lacking and f"Allow that for the bot under Edit Channel, Permissions, in #{governing['name']}.",
+        )
+
+    def _granted(self, channel: Json) -> int:
+        server = self._load(channel["guild_id"])
+        return permissions.in_channel(server.data, channel, self._bot["id"], server.bot_roles)
+
+    def _channel(self, channel_id: str) -> Any:
+        return self._channels.get(channel_id) or self._get(f"/channels/{channel_id}")
+
+    def _load(self, server_id: str) -> _Server:
+        if server_id not in self._servers:
+            path = f"/guilds/{server_id}"
+            member = self._get(f"{path}/members/{self._bot['id']}")
+            self._servers[server_id] = _Server(self._get(path), member["roles"])
+            self._channels |= {it["id"]: {**it, "guild_id": server_id} for it in self._get(f"{path}/channels")}
+        return self._servers[server_id]
+
+    def _invite_link(self) -> str:
+        return (
+            f"https://discord.com/oauth2/authorize?client_id={self._application['id']}"
+            f"&scope=bot+applications.commands&permissions={sum(permissions.NEEDED.values())}"
+        )
+
+    def _get(self, path: str) -> Any:
+        return patiently(partial(self._rest.call, "GET", path))

@@ -1,0 +1,96 @@
+"""Set up and check a Slack app over the Web API alone. A second socket would take a share of the service's events."""
+
+import json
+import re
+from functools import partial
+
+from roadie.chat.checkup import Checkup, Room, Token
+from roadie.chat.http import Http, patiently
+from roadie.chat.platform import Forbidden
+from roadie.chat.slack.manifest import MANIFEST, SCOPES
+from roadie.chat.slack.web import Json, Web
+from roadie.errors import UsageError
+from roadie.findings import Finding, failed, ok
+
+APPS = "https://api.slack.com/apps"
+BOT_TOKEN = Token("ROADIE_SLACK_BOT_TOKEN", "Bot User OAuth Token", "xoxb-")
+APP_TOKEN = Token("ROADIE_SLACK_APP_TOKEN", "App-level token", "xapp-")
+_SOURCES = {
+    BOT_TOKEN: "Under Install App, install it to the workspace and copy the Bot User OAuth Token (xoxb-…).",
+    APP_TOKEN: "Under Basic Information, generate an App-Level Token (xapp-…) with the scope connections:write.",
+}
+
+
+class SlackCheckup(Checkup):
+    tokens = (BOT_TOKEN, APP_TOKEN)
+    manifest = json.dumps(MANIFEST, indent=2)
+    preparation = f"""\
+To make a Slack app:
+  1. Open {APPS}, choose Create New App, From a manifest, and paste the manifest.
+  2. {_SOURCES[BOT_TOKEN]}
+  3. {_SOURCES[APP_TOKEN]}"""
+
+    def __init__(self, api_url: str) -> None:
+        self._api_url = api_url
+        self._http = Http(api_url)
+        self._web: Web
+        self._bot_name = ""
+        self._joined: dict[str, Room] | None = None
+
+    def sign_in(self, token: Token, value: str) -> str:
+        cure = f"Open the app at {APPS}. {_SOURCES[token]} Give it to `roadie setup`."
+        if not value.startswith(token.prefix):  # A person's token would pass, and Roadie would write as that person.
+            raise UsageError(f"{token.variable} must start with {token.prefix}.\n{cure}")
+        web = Web(value, self._api_url, self._http)
+        try:
+            # Only asking for an address shows that an app-level token has its scope. The address is never used.
+            answer = patiently(partial(web.ask, "auth.test" if token == BOT_TOKEN else "apps.connections.open"))
+        except Forbidden as error:
+            raise UsageError(f"{error} for {token.variable}.\n{cure}") from None
+        if token == APP_TOKEN:
+            return "good for Socket Mode"
+        self._web, self._bot_name = web, answer["user"]
+        return f"the bot {answer['user']} in {answer['team']}"
+
+    def application(self) -> list[Finding]:
+        granted = self._web.scopes.replace(",", " ").split()
+        if not (lacking := [scope for scope in SCOPES if scope not in granted]):
+            return [ok("slack scopes", f"all {len(SCOPES)} are granted")]
+        cure = f"At {APPS}, add that to the Bot Token Scopes under OAuth & Permissions, and reinstall the app."
+        return [failed("slack scopes", f"the bot lacks {', '.join(lacking)}", cure)]
+
+    def invitation(self) -> str:
+        return f"To add the bot to a channel, type `/invite @{self._bot_name}` there."
+
+    def is_channel_id(self, text: str) -> bool:
+        return bool(re.fullmatch(r"[CGD][A-Z0-9]{2,}", text))
+
+    def rooms(self) -> list[Room]:
+        self._joined = None
+        return list(self._memberships().values())
+
+    def room(self, channel_id: str) -> Room:
+        if joined := self._memberships().get(channel_id):
+            return joined
+        try:
+            return self._room(patiently(partial(self._web.ask, "conversations.info", channel=channel_id))["channel"])
+        except Forbidden as error:
+            cure = f"Check the id, which is at the foot of the channel's details. {self.invitation()}"
+            return Room(channel_id, channel_id, problem=f"the bot cannot see this channel: {error}", cure=cure)
+
+    def _memberships(self) -> dict[str, Room]:
+        if self._joined is None:
+            kinds = "public_channel,private_channel"
+            channels = self._web.pages("users.conversations", "channels", types=kinds, exclude_archived=1, limit=999)
+            self._joined = {channel["id"]: self._room({**channel, "is_member": True}) for channel in channels}
+        return self._joined
+
+    def _room(self, channel: Json) -> Room:
+        room = partial(Room, channel["id"], f"#{channel.get('name', channel['id'])}")
+        if channel.get("is_im"):
+            return room(problem="direct messages are not answered", cure="Choose a channel.")
+        if channel.get("is_archived"):
+            return room(problem="the channel is archived", cure="Unarchive it, or choose another.")
+        if not channel.get("is_member"):
+            return room(problem="the bot is not in this channel", cure=self.invitation())
+        return room()

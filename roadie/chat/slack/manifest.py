@@ -1,0 +1,38 @@
+"""The Slack app that Roadie needs, in the form that Slack makes an app from."""
+
+SCOPES = (
+    "app_mentions:read",
+    "channels:history",
+    "channels:read",
+    "chat:write",
+    "commands",
+    "files:read",
+    "files:write",
+    "groups:history",
+    "groups:read",
+    "im:history",
+    "im:read",
+    "im:write",
+    "mpim:history",
+    "reactions:write",
+    "users:read",
+)
+EVENTS = ("app_mention", "message.channels", "message.groups", "message.im", "message.mpim")
+
+MANIFEST = {
+    "display_information": {"name": "Roadie", "description": "Work with coding agents from your channels"},
+    "features": {
+        "bot_user": {"display_name": "Roadie", "always_online": True},
+        "app_home": {"messages_tab_enabled": True, "messages_tab_read_only_enabled": False},
+        "slash_commands": [
+            {"command": "/roadie", "description": "Run a Roadie command", "usage_hint": "help", "should_escape": True}
+        ],
+    },
+    "oauth_config": {"scopes": {"bot": SCOPES}},
+    "settings": {
+        "socket_mode_enabled": True,
+        "interactivity": {"is_enabled": True},
+        "event_subscriptions": {"bot_events": EVENTS},
+        "token_rotation_enabled": False,
+    },
+}

@@ -1,0 +1,199 @@
+"""The steps of `roadie setup`, in order. Each keeps its result at once, so a run that stops can be taken up again."""
+
+from __future__ import annotations
+
+import json
+import os
+import secrets
+import sys
+from pathlib import Path
+from textwrap import indent
+from typing import TYPE_CHECKING
+
+import yaml
+
+from roadie.access import channel_file
+from roadie.access.policy import Policies
+from roadie.chat.checkup import Checkup, Room
+from roadie.chat.platform import ChatError
+from roadie.chat.types import Channel, Content, Place
+from roadie.cli._client import show
+from roadie.cli._setup import tokens
+from roadie.cli._setup.dialogue import ask, say
+from roadie.errors import RoadieError, UsageError
+from roadie.findings import Finding, failed, from_error, ok, warning
+from roadie.service import catalogue, env_file, paths
+from roadie.service.checks import agents, chat
+from roadie.service.settings import Settings
+
+if TYPE_CHECKING:
+    from roadie.cli import Arguments
+
+TEST_MESSAGE = "This is a test from `roadie setup`: Roadie can post in this channel."
+CLOSING = """
+Start Roadie with `roadie` (or `roadie restart`, if it is running), then write in the channel.
+It answers owners and admins. To let someone else in, have them send the code from `roadie pair`.
+`roadie doctor` checks all of this again."""
+
+
+class Setup:
+    def __init__(self, arguments: Arguments) -> None:
+        self._arguments = arguments
+        self._flags = {"ROADIE_CHANNELS_CONFIG": arguments["--channels-config"]}
+        self._settings = Settings(arguments["--data-dir"], self._flags)
+        self._may_ask = sys.stdin.isatty() and not arguments["--no-input"]
+        self._has_failed = False
+        self._awaits_edit = False
+        self._platform = self._choose_platform()
+        self._entry = catalogue.PLATFORMS[self._platform]
+
+    def run(self) -> int:
+        checkup = self._entry.checkup(self._settings)
+        if self._arguments["--manifest"]:
+            if not checkup.manifest:
+                raise UsageError(f"{self._platform.capitalize()} has no app manifest.")
+            show(checkup.manifest)
+            return 0
+        directory = _directory(given) if (given := self._arguments["--directory"]) else ""
+        path = self._settings.channel_file
+        policies = channel_file.load(path) if os.path.exists(path) else None
+        try:
+            self._keep(tokens.gather(checkup, self._settings, self._arguments["--token-file"], self._may_ask))
+            self._report(*checkup.application())
+            show(checkup.invitation())
+            room = self._choose_room(checkup)
+        except ChatError as error:
+            self._report(chat.of_error(self._platform, error))
+            return 1
+        model = self._bind(room, directory, policies) if room else ""
+        self._prepare_agent(model)
+        if room and room.takes_posts:
+            self._post_test(room)
+        if self._has_failed:
+            say("\nCure what failed, then run `roadie setup` again.")
+        elif room:
+            say(f"\nFirst edit {path} as shown above.{CLOSING}" if self._awaits_edit else CLOSING)
+        return int(self._has_failed)
+
+    def _choose_platform(self) -> str:
+        names = catalogue.PLATFORMS
+        in_use = [name for name in catalogue.chosen_platforms(self._settings) if name in names]
+        likely = in_use[0] if len(in_use) == 1 else ""
+        name = self._arguments["--platform"]
+        if not name and self._may_ask and not (likely and self._arguments["--channel"]):
+            while (name := ask(f"Platform ({' or '.join(names)})", likely).lower()) not in names:
+                say("Type one of those names.")
+        if (name := (name or likely).strip().lower()) not in names:
+            raise UsageError(f"--platform must be one of: {', '.join(names)}.")
+        return str(name)
+
+    def _keep(self, values: dict[str, str]) -> None:
+        settings = self._settings
+        changes = tokens.to_keep(values, settings)
+        if named := settings.path("ROADIE_CHANNELS_CONFIG"):
+            changes["ROADIE_CHANNELS_CONFIG"] = str(named)
+        paths.make_private(str(settings.data_dir))
+        env_file.update(settings.data_dir / paths.ENV, changes)
+        self._report(ok("settings", f"kept in {settings.data_dir / paths.ENV}"))
+        self._settings = Settings(str(settings.data_dir), self._flags | values)
+        if self._platform not in catalogue.chosen_platforms(self._settings):
+            self._report(warning("settings", f"ROADIE_PLATFORM leaves out {self._platform}", "Add it to that list."))
+
+    def _choose_room(self, checkup: Checkup) -> Room | None:
+        answer, offered = self._arguments["--channel"] or "", list[Room]()
+        while True:
+            if answer:
+                room = self._find_room(checkup, answer, offered)
+                finding = chat.of_room(self._platform, room)
+                say(finding)
+                if not finding.is_failure:
+                    return room
+                self._has_failed |= not self._may_ask
+            offered = checkup.rooms()
+            say("\nThe bot is in these channels:" if offered else "\nThe bot is in no channel yet.")
+            for number, room in enumerate(offered, 1):
+                say(f"{number:>4}. {room.name} ({room.id})")
+            if not self._may_ask:
+                say("To bind one to a project, run this again with --channel ID --directory DIR.")
+                return None
+            if (answer := ask("Channel (its number or id; Enter to look again; - for none)")) == "-":
+                return None
+
+    def _find_room(self, checkup: Checkup, answer: str, offered: list[Room]) -> Room:
+        numbered = {str(number): room.id for number, room in enumerate(offered, 1)}
+        channel_id = numbered.get(answer) or answer.strip().lower().removeprefix(f"{self._platform}:").upper()
+        if offered:
+            checkup.rooms()  # Permissions may have been changed while the question stood.
+        if checkup.is_channel_id(channel_id):
+            return checkup.room(channel_id)
+        return Room(answer, answer, problem="that is not a channel's id", cure="Take one from the list.")
+
+    def _bind(self, room: Room, directory: str, policies: Policies | None) -> str:
+        """Returns the model that the channel file names for the channel, if any."""
+        path, place = self._settings.channel_file, Place(self._platform, room.id)
+        policy = policies and policies.resolve(place, Channel(room.id, room.category), wildcard_applies=False)
+        if policy and directory in ("", policy.directory):
+            self._report(ok("project", f"the channel is already bound to {policy.directory}"))
+            return policy.model
+        self._awaits_edit = policies is not None
+        if policies and policies.names(self._platform, room.id):
+            wanted = f"`directory: {directory}`" if directory else "a `directory`"
+            cure = f"To bind it anew, give that entry {wanted} and no `respond: never`."
+            self._report(warning("project", f"{path} already has an entry for {room.id}", cure))
+            return policy.model if policy else ""
+        entry = {f"{self._platform}:{room.id}": {"directory": directory or self._ask_directory()}}
+        if policies:
+            self._report(warning("project", f"{path} exists, and is left as it is", "Add this to its `channels`:"))
+            show(indent(_render(entry, path).strip().removeprefix("{\n").removesuffix("\n}"), "  "))
+            return ""
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            with path.open("x", encoding="utf-8") as file:
+                file.write(_render({"channels": entry}, path))
+        except OSError as error:
+            raise RoadieError(f"Cannot write {path}: {error.strerror}.") from None
+        self._report(ok("project", f"bound in {path}"))
+        return ""
+
+    def _ask_directory(self) -> str:
+        if not self._may_ask:
+            raise UsageError("--channel needs --directory, the project that the agent is to work in.")
+        while True:
+            try:
+                return _directory(ask("Project directory", os.getcwd()))
+            except UsageError as error:
+                say(error)
+
+    def _prepare_agent(self, model: str) -> None:
+        try:
+            catalogue.ensure_pi(self._settings, say)
+        except RoadieError as error:
+            self._report(from_error("agent", error, agents.REINSTALL))
+        else:
+            self._report(*agents.check(self._settings, [model]))
+
+    def _post_test(self, room: Room) -> None:
+        platform = self._entry.platform(self._settings)
+        try:
+            platform.post(Place(self._platform, room.id), secrets.token_hex(10), Content(TEST_MESSAGE))
+        except ChatError as error:
+            self._report(failed("test message", str(error), "Check that the bot may post there, and try again."))
+        else:
+            self._report(ok("test message", f"posted in {room.name}"))
+
+    def _report(self, *findings: Finding) -> None:
+        for finding in findings:
+            say(finding)
+            self._has_failed |= finding.is_failure
+
+
+def _directory(text: str) -> str:
+    if not os.path.isdir(path := os.path.realpath(os.path.expanduser(text))):
+        raise UsageError(f"{path} is not a directory. Create it, or name another.")
+    return path
+
+
+def _render(document: object, path: Path) -> str:
+    if path.suffix.lower() == ".json":
+        return json.dumps(document, indent=2, ensure_ascii=False) + "\n"
+    return yaml.safe_dump(document, allow_unicode=True, width=sys.maxsize)

@@ -1,0 +1,81 @@
+"""Get a platform's tokens from a file, the settings or the person. None is kept until the platform has taken all."""
+
+import os
+import re
+import sys
+from collections.abc import Sequence
+
+from roadie.chat.checkup import Checkup, Token
+from roadie.cli._client import show
+from roadie.cli._setup.dialogue import ask_secret, say
+from roadie.errors import UsageError
+from roadie.findings import ok, warning
+from roadie.service.settings import Settings
+
+LONGEST_FILE = 4096
+
+
+def gather(checkup: Checkup, settings: Settings, file: str | None, may_ask: bool) -> dict[str, str]:
+    """Each token's value by its variable, all of them signed in."""
+    values = {token.variable: settings.text(token.variable) for token in checkup.tokens}
+    if file:
+        values |= _assign(_read(file), checkup.tokens)
+    if missing := [name for name, value in values.items() if not value]:
+        if checkup.manifest:
+            show(checkup.manifest)
+        say(f"\n{checkup.preparation}\n")
+        if not may_ask:
+            raise UsageError(f"{missing[0]} is not set. Set it, give --token-file, or run this on a terminal.")
+    for token in checkup.tokens:
+        while True:
+            value = values[token.variable] or ask_secret(token.label)
+            try:
+                say(ok(token.label, checkup.sign_in(token, value := _cleaned(value))))
+                values[token.variable] = value
+                break
+            except UsageError as error:
+                if not may_ask:
+                    raise
+                say(error)
+                values[token.variable] = ""
+    return values
+
+
+def to_keep(values: dict[str, str], settings: Settings) -> dict[str, str | None]:
+    """The changes to the `env` file. A token that has a `_FILE` stays in that file."""
+    changes: dict[str, str | None] = {}
+    for name, value in values.items():
+        is_in_force = value == settings.text(name)
+        file = settings.path(f"{name}_FILE") if is_in_force and not os.environ.get(name) else None
+        changes |= {name: None, f"{name}_FILE": str(file)} if file else {name: value, f"{name}_FILE": None}
+        for variable in (name, f"{name}_FILE"):
+            if os.environ.get(variable) and not is_in_force:
+                say(warning("settings", f"{variable} in your environment beats the new token", "Unset it."))
+    return changes
+
+
+def _read(file: str) -> list[str]:
+    try:
+        with open(sys.stdin.fileno() if file == "-" else os.path.expanduser(file), "rb", closefd=file != "-") as stream:
+            data = stream.read(LONGEST_FILE + 1)
+    except OSError as error:
+        # The name is not repeated, since it may be a token that was given in its place.
+        raise UsageError(f"--token-file: {error.strerror}. It takes the name of a file, never a token.") from None
+    if len(data) > LONGEST_FILE:
+        raise UsageError(f"--token-file: the file is over the limit of {LONGEST_FILE} bytes.")
+    return [_cleaned(line) for line in data.decode("utf-8-sig", "replace").splitlines() if line.strip()]
+
+
+def _assign(lines: list[str], tokens: Sequence[Token]) -> dict[str, str]:
+    """Tokens are told apart by how they begin, so they may come in any order."""
+    values = {token.variable: line for line in lines for token in tokens if line.startswith(token.prefix)}
+    if not lines or len(values) != len(lines):
+        wanted = " and ".join(f"the {it.label}{f' ({it.prefix}…)' if it.prefix else ''}" for it in tokens)
+        raise UsageError(f"--token-file must hold {wanted}, one to a line, and nothing else.")
+    return values
+
+
+def _cleaned(text: str) -> str:
+    if not re.fullmatch(r"[!-~]+", token := text.strip().strip("\"'").removeprefix("Bot ")):
+        raise UsageError("That is not a token: it is empty, or has spaces or other odd characters. Copy it again.")
+    return token

@@ -1,0 +1,123 @@
+"""Check the installation, and say how to cure what is wrong.
+
+Usage:
+  roadie doctor [options]
+
+Checks the data directory, free space, the database, the channel file and its
+projects; that the agent starts and has a login for each model; each platform's
+tokens, intents and scopes, and the bot's permissions in each channel that the
+channel file names; and the service.
+
+It changes nothing, posts nothing and calls no model. The service may be up or
+down: a running one is not disturbed, and a stopped one is only a warning. Give
+it the variables and options that the service gets.
+
+Options:
+  --json                  Print an array of objects: check, status, detail, cure.
+  --platform LIST         Comma list of the platforms to check, or terminal for none.
+  --channels-config FILE  The channel file, else channels.yaml in the data directory.
+  --data-dir DIR          The service's data directory.
+
+Exit status:
+  0  Nothing failed, though there may be warnings.
+  1  A check failed.
+
+Examples:
+  roadie doctor
+  roadie doctor --json | jq -r '.[] | select(.status == "failed") | .cure'
+"""
+
+from __future__ import annotations
+
+import json
+import signal
+
+from roadie.cli._client import ask, note, show
+from roadie.errors import NotRunning, RoadieError, TimedOut, UsageError
+from roadie.wording import count, duration, printable
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterator
+
+    from roadie.cli import Arguments
+    from roadie.cli._client import Json
+    from roadie.findings import Finding
+    from roadie.service.settings import Settings
+
+SERVICE_PATIENCE_S = 5
+
+
+def run(arguments: Arguments) -> int:
+    from gevent import monkey
+
+    monkey.patch_all()
+    import logging
+    from dataclasses import asdict
+
+    logging.disable()  # Whatever an adapter would log is in a finding.
+    findings = []
+    for finding in _findings(arguments):
+        findings.append(finding)
+        if not arguments["--json"]:
+            print(printable(str(finding)), flush=True)
+    if arguments["--json"]:
+        show(json.dumps(list(map(asdict, findings))))
+    if failures := sum(finding.is_failure for finding in findings):
+        note(f"{count(failures, 'check')} failed.")
+    return 1 if failures else 0
+
+
+def _findings(arguments: Arguments) -> Iterator[Finding]:
+    from dataclasses import replace
+    from itertools import chain
+
+    from roadie.findings import from_error
+    from roadie.redaction import Redactor
+    from roadie.service.checks import whole
+    from roadie.service.settings import Settings
+
+    flags = {"ROADIE_PLATFORM": arguments["--platform"], "ROADIE_CHANNELS_CONFIG": arguments["--channels-config"]}
+    try:
+        settings = Settings(arguments["--data-dir"], flags)
+        redact = Redactor(settings.secrets)
+        for finding in chain(whole.check(settings), _service(arguments, settings)):
+            yield replace(finding, detail=redact(finding.detail), cure=redact(finding.cure))
+    except UsageError as error:
+        yield from_error("settings", error, "Correct that setting; the other checks need it.")
+
+
+def _service(arguments: Arguments, settings: Settings) -> Iterator[Finding]:
+    from roadie.findings import failed, ok, warning
+    from roadie.service import catalogue
+
+    try:
+        status = _status(arguments)
+    except NotRunning:
+        yield warning("service", "not running", "Start it with `roadie`.")
+        return
+    except RoadieError as error:
+        yield failed("service", str(error), "Look at `roadie logs`. Starting `roadie` again replaces it.")
+        return
+    yield ok("service", f"{status['version']}, pid {status['pid']}, up {duration(status['uptime_s'])}")
+    troubles = {platform["id"]: platform["trouble"] for platform in status["platforms"]}
+    for name, trouble in troubles.items():
+        if trouble:
+            yield failed("service", f"not connected to {name}: {trouble}", "It keeps trying; see `roadie logs`.")
+    again = "Start it again with these settings, or give this command the service's."
+    if unserved := [name for name in catalogue.chosen_platforms(settings) if name not in troubles]:
+        yield warning("service", f"it runs without {', '.join(unserved)}", again)
+    if (in_use := status["channel_file"]["path"]) != str(settings.channel_file):
+        yield warning("service", f"it reads another channel file, {in_use}", again)
+
+
+def _status(arguments: Arguments) -> Json:
+    def give_up(*_: object) -> None:
+        raise TimedOut(f"it did not answer within {SERVICE_PATIENCE_S} s")
+
+    signal.signal(signal.SIGALRM, give_up)  # The client's socket blocks, so only a signal ends the wait.
+    signal.alarm(SERVICE_PATIENCE_S)
+    try:
+        return dict(ask(arguments, "status"))
+    finally:
+        signal.alarm(0)

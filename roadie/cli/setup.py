@@ -1,0 +1,49 @@
+"""Connect a Discord bot or a Slack app, and bind a first project.
+
+Usage:
+  roadie setup [options]
+
+Explains how to make the bot, checks its tokens and keeps them in the file `env`
+in the data directory. It then installs Pi if need be, binds a channel to a
+project's directory, and posts a test message there. On a terminal it asks for
+whatever the options leave open. Running it again is harmless, and is the way to
+add a second platform or to replace a token.
+
+A token is never an argument, since other users can read those. It comes from
+the token file, else from its variable or the `env` file, else from a hidden
+prompt.
+
+A channel file that exists is never changed: the lines to add are printed.
+
+Options:
+  --platform NAME         One of discord and slack, else the one whose token is set.
+  --token-file FILE       A file with the tokens, one to a line, or - for stdin.
+  --channel ID            The channel to bind.
+  --directory DIR         The project's directory.
+  --manifest              Only print the platform's app manifest.
+  --no-input              Ask nothing, even on a terminal.
+  --channels-config FILE  The channel file, else channels.yaml in the data directory.
+  --data-dir DIR          Where Roadie keeps its state, else ~/.roadie.
+
+Exit status:
+  0  Done, as far as the options go.
+  1  A step failed; its cure is printed.
+  2  A token or an option is wrong or missing.
+
+Examples:
+  roadie setup
+  roadie setup --platform slack --manifest > manifest.json
+  pass show discord | roadie setup --platform discord --token-file - --channel 123456789012345678 --directory ~/code/api
+"""
+
+from __future__ import annotations
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from roadie.cli import Arguments
+
+
+def run(arguments: Arguments) -> int:
+    from roadie.cli._setup.steps import Setup
+
+    return Setup(arguments).run()

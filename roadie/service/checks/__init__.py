@@ -1,0 +1,1 @@
+"""Check an installation. Nothing here changes it, and a service that is running does not notice."""

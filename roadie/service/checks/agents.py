@@ -1,0 +1,75 @@
+"""Start each agent and open a session for each model. No prompt is sent, so no model is called.
+
+This needs only the `Backend` interface. Its processes and sessions are recorded in a scratch folder, never among
+those of the service.
+"""
+
+import copy
+import tempfile
+from collections.abc import Collection, Iterator
+from contextlib import ExitStack
+from dataclasses import replace
+from pathlib import Path
+
+from roadie.agents import events
+from roadie.agents.backend import AgentError, Backend, SessionSpec, Verdict
+from roadie.agents.processes import ProcessLedger
+from roadie.errors import RoadieError
+from roadie.findings import Finding, from_error, ok, warning
+from roadie.service import catalogue
+from roadie.service.settings import Settings
+
+REINSTALL = "Install the agent again with `roadie backend install`."
+
+
+class _Bystander:
+    def __init__(self) -> None:
+        self.notices: list[str] = []
+
+    def report(self, event: events.Event) -> None:
+        if isinstance(event, events.Notice):
+            self.notices.append(event.text)
+
+    def permit(self, call: events.ToolCall) -> Verdict:
+        return Verdict("This session is only a check.")
+
+
+def check(settings: Settings, models: Collection[str]) -> Iterator[Finding]:
+    """An empty name stands for the default model."""
+    with ExitStack() as undo:
+        scratch = undo.enter_context(tempfile.TemporaryDirectory(prefix="roadie-"))
+        ledger = ProcessLedger(Path(scratch))
+        undo.callback(ledger.stop_all)
+        settings = copy.copy(settings)
+        settings.variables = settings.variables | {"ROADIE_PI_SESSION_DIR": scratch}
+        try:
+            backends = catalogue.make_backends(settings, ledger)
+        except RoadieError as error:
+            yield from_error("agent", error, REINSTALL)
+            return
+        for backend in backends:
+            undo.callback(backend.stop)
+        for backend in backends:
+            yield from dict.fromkeys(_try(backend, scratch, models))
+
+
+def _try(backend: Backend, directory: str, models: Collection[str]) -> Iterator[Finding]:
+    try:
+        backend.start()
+    except RoadieError as error:
+        yield from_error("agent", error, REINSTALL)
+        return
+    yield ok("agent", backend.about)
+    bystander = _Bystander()
+    for model in sorted(models):
+        try:
+            session = backend.open(SessionSpec(directory, "", model), "", bystander)
+        except AgentError as error:
+            finding = from_error("credentials", error, "")
+            instead = f"Or give `model` in the channel file a PROVIDER/MODEL that {backend.id} has."
+            yield replace(finding, cure=f"{finding.cure}\n{instead}".strip())
+        else:
+            session.close()
+            yield ok("credentials", f"{backend.id} has a login for {session.model}")
+    for notice in bystander.notices:
+        yield warning("agent", notice, "Repair it or remove it.")

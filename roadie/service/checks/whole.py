@@ -1,0 +1,53 @@
+"""Run every check. Those that wait for the network, an agent or the disk run side by side."""
+
+import os
+from collections.abc import Iterator
+
+import gevent
+
+from roadie.access import channel_file
+from roadie.access.policy import WILDCARD, Policies
+from roadie.errors import UsageError
+from roadie.findings import Finding, failed, from_error, ok
+from roadie.service import catalogue, paths
+from roadie.service.checks import agents, chat, files
+from roadie.service.settings import Settings
+from roadie.wording import count
+
+
+def check(settings: Settings) -> Iterator[Finding]:
+    """Raises `UsageError` if the settings do not say which platforms there are."""
+    platforms = catalogue.chosen_platforms(settings)
+    policies, of_file = _read_channel_file(settings)
+    answered = [entry for entry in policies.channels.values() if entry.get("respond") != "never"]
+    fallback = policies.channels.get(WILDCARD, {}).get("model", "")
+    slow = [agents.check(settings, {entry.get("model", fallback) for entry in answered} or {""})]
+    slow += [chat.check(settings, name, policies) for name in platforms if name in catalogue.PLATFORMS]
+    jobs = [gevent.spawn(list, findings) for findings in slow]
+    try:
+        gevent.sleep()  # The agent is the slowest, so it starts before anything else is read.
+        yield from files.data_dir(settings.data_dir)
+        yield gevent.get_hub().threadpool.apply(files.database, (settings.data_dir / paths.DATABASE,))
+        yield of_file
+        yield from map(files.project, sorted({entry["directory"] for entry in answered if "directory" in entry}))
+        if not platforms:
+            yield failed("chat", "no token is set", "Run `roadie setup`, or give this command the service's variables.")
+        for job in jobs:
+            # Of a channel file that cannot be read, it is not known what it binds.
+            yield from (it for it in job.get() if not (of_file.is_failure and it.check.endswith(" channel")))
+    finally:
+        gevent.killall(jobs)
+
+
+def _read_channel_file(settings: Settings) -> tuple[Policies, Finding]:
+    path = settings.channel_file
+    if not os.path.exists(path):
+        if settings.path("ROADIE_CHANNELS_CONFIG"):
+            cure = "Run `roadie setup`, or correct ROADIE_CHANNELS_CONFIG."
+            return Policies(), failed("channel file", f"{path} does not exist", cure)
+        return Policies(), ok("channel file", f"none yet at {path}")
+    try:
+        policies = channel_file.load(path)
+    except UsageError as error:
+        return Policies(), from_error("channel file", error, "Correct it; `roadie help serve` has an example.")
+    return policies, ok("channel file", f"{count(len(policies.channels), 'channel')} in {path}")
