@@ -11,7 +11,7 @@ import gevent
 
 from roadie.sessions.inbox import UNSETTLED
 from roadie.store.database import Database
-from roadie.store.models import Delivery, Message, Row, Run, Stage, connection
+from roadie.store.models import Delivery, Message, Row, Run, Stage
 
 KEPT_S = 30 * 24 * 3600  # Longer than catch-up looks back, so a pruned message is never taken for a new one.
 FIRST_AFTER_S = 2
@@ -44,7 +44,6 @@ def _prune_rows(database: Database, before: float) -> None:
 def _delete_some(table: Any, condition: Any) -> int:
     some = table.select(table.id).where(condition).limit(ROWS_AT_ONCE)
     deleted: int = table.delete().where(table.id.in_(some)).execute()
-    connection.execute_sql("PRAGMA incremental_vacuum").fetchall()
     return deleted
 
 

@@ -19,7 +19,6 @@ def migrate() -> None:
             "Upgrade Roadie, or restore a backup made by this version."
         )
     if found == 0:
-        connection.pragma("auto_vacuum", "incremental")
         with connection.atomic():
             connection.create_tables(TABLES)
             connection.pragma("user_version", VERSION)

@@ -6,7 +6,7 @@ import signal
 import sqlite3
 import time
 
-from tests.bench.tools import CHATS, DISTANCE_S, mb, ms, settle, staged, timed
+from tests.bench.tools import CHATS, DISTANCE_S, ms, settle, staged, timed
 from tests.fakes.model import Hold
 from tests.talk import Thread
 
@@ -81,8 +81,6 @@ def bench_pruning():
             _multiply(database, "message", ({"id": None, "key": str(at), "received_at": at} for at in times))
             _multiply(database, "run", ({"id": str(at), "alive_at": at} for at in times))
             _multiply(database, "delivery", ({"id": None, "key": str(at), "created_at": at} for at in times))
-        path = stage.data_dir / "roadie.db"
-        size = path.stat().st_size
         yield "start, to Pi being ready", ms(timed(stage.start)), ""
 
         def is_pruned():
@@ -95,5 +93,3 @@ def bench_pruning():
             settle()
         yield "pruning it", ms(time.perf_counter() - started_at), ""
         yield "a turn meanwhile", ms(*turns), f"the slowest: {ms(max(turns))}"
-        stage.stop()
-        yield "the database afterwards", mb(path.stat().st_size), f"before: {mb(size)}"
