@@ -39,6 +39,7 @@ if TYPE_CHECKING:
 
 LOOK_EVERY_S = 0.1
 MOST_FILES = 10
+PIECE_BYTES = 1 << 16
 
 
 def run(arguments: Arguments) -> None:
@@ -72,11 +73,15 @@ def _newest_first(path: str) -> Iterator[BinaryIO]:
 
 def _tail(files: list[BinaryIO], count: int) -> bytes:
     """Leaves the newest file at its end."""
-    lines: list[bytes] = []
+    pieces: list[bytes] = []
+    breaks = 0
     for file in files:
-        lines = file.readlines() + lines
-        if len(lines) >= count:
-            break
+        end = file.seek(0, os.SEEK_END)
+        while end and breaks <= count:
+            start = max(0, end - PIECE_BYTES)
+            pieces.append(os.pread(file.fileno(), end - start, start))
+            breaks, end = breaks + pieces[-1].count(b"\n"), start
+    lines = b"".join(reversed(pieces)).splitlines(keepends=True)
     return b"".join(lines[max(0, len(lines) - count) :])
 
 

@@ -6,8 +6,10 @@ name and size, and then their bytes. So every limit is checked before a byte of 
 
 import hmac
 import json
+import os
 import secrets
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any, BinaryIO
 
 import gevent
@@ -60,8 +62,8 @@ class RemoteSend:
         files = _files(options.get("files", []))
         if files and not has_files:
             raise UsageError("A request with files must have the Content-Type application/octet-stream.")
-        contents = [(name, uploads.pieces(body.read, name, size)) for name, size in files]
-        staged = uploads.stage(str(self._roadie.workshop.data_dir), contents)
+        contents = [(name, uploads.pieces(partial(_read_in_turn, body), name, size)) for name, size in files]
+        staged = uploads.stage(str(self._roadie.workshop.data_dir), contents, _sync_aside)
         # Its keys are kept apart, since repeating someone's key returns their answer.
         key = f"{SENDER.id}/{options.get('key') or secrets.token_hex(8)}"
         try:
@@ -69,6 +71,15 @@ class RemoteSend:
         except (UsageError, NotRunning):
             uploads.discard(staged)
             raise
+
+
+def _read_in_turn(body: BinaryIO, size: int) -> bytes:
+    gevent.sleep(0)  # A fast sender never makes a read wait, and would hold up every conversation.
+    return body.read(size)
+
+
+def _sync_aside(file: int) -> None:
+    gevent.get_hub().threadpool.apply(os.fsync, (file,))
 
 
 def _options(text: bytes) -> Json:

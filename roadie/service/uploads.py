@@ -26,7 +26,7 @@ def pieces(read: Callable[[int], bytes], name: str, size: int) -> Iterator[bytes
         yield piece
 
 
-def stage(data_dir: str, uploads: Sequence[Upload]) -> list[str]:
+def stage(data_dir: str, uploads: Sequence[Upload], sync: Callable[[int], object] = os.fsync) -> list[str]:
     """Returns the paths of the copies, which are all on disk. After a failure none is left."""
     if not uploads:
         return []
@@ -38,7 +38,7 @@ def stage(data_dir: str, uploads: Sequence[Upload]) -> list[str]:
             with open(staged[-1], "xb") as file:
                 file.writelines(content)
                 file.flush()
-                os.fsync(file.fileno())
+                sync(file.fileno())
     except BaseException as error:
         discard(staged)
         if isinstance(error, OSError):
