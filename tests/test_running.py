@@ -249,6 +249,10 @@ def test_an_upgrade_from_git_restarts_the_service_and_a_failed_one_does_not(talk
     assert len(thread.posts) == told + 2
 
     origin.release("third")
+    (stage.data_dir / "env").write_text("ROADIE_IDLE_TIMEOUT=soon\n")
+    thread.say(".upgrade-and-restart")
+    assert "soon" in thread.sees("was not restarted", timeout=120).text and stage.status()["version"] == "second"
+    (stage.data_dir / "env").unlink()
     assert "restarting" in stage.run("upgrade", timeout=120).stderr
     stage.wait_ready(2)
     assert stage.status()["version"] == "third"
@@ -284,6 +288,12 @@ def test_a_local_source_is_installed_again(shell, kind):
     assert shell.run("--version").stdout == "roadie second\n" and not (origin.libraries / "roadie/old.py").exists()
     record = json.loads(next(origin.libraries.glob("roadie-*/direct_url.json")).read_text())
     assert record.get("dir_info", {}).get("editable", False) == (kind == "editable")
+
+    if kind == "editable":
+        (origin.folder / "roadie/commands/broken.py").write_text("import a_missing_library\n")
+        origin.release("broken")
+        assert "a_missing_library" in shell.run("upgrade", status=1, timeout=120).stderr
+        assert shell.run("--version").stdout == "roadie second\n"
 
 
 HOST = """\

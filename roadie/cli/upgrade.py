@@ -25,9 +25,10 @@ from __future__ import annotations
 import contextlib
 import signal
 
-from roadie.cli._client import ask, note, show
+from roadie.cli._client import ask, ask_to_end, note, show
 from roadie.cli._rights import require_admin
 from roadie.errors import NotRunning, RoadieError, UsageError
+from roadie.service import paths
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -44,17 +45,22 @@ def run(arguments: Arguments) -> None:
         return
     require_admin()
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that half-done work is taken back.
+    service = {}
     with contextlib.suppress(NotRunning):
-        if from_host := ask(arguments, "before-upgrade"):
-            show(from_host)
-            return
+        service = ask(arguments, "before-upgrade")
+    if service.get("from_host"):
+        show(service["from_host"])
+        return
     if Settings(arguments["--data-dir"]).switch("ROADIE_MANAGED", False):
         raise UsageError(installation.MANAGED)
     note(f"Upgrading {installation.Installation.find()}…")
     show(f"Installed {installation.upgrade()}")
-    with contextlib.suppress(NotRunning):
-        restarts = ask(arguments, "after-upgrade", package=str(installation.PACKAGE))["restarts"]
-        note("The service is restarting." if restarts else "The service runs another copy, and goes on as it was.")
+    if service.get("package") == str(installation.PACKAGE):
+        with contextlib.suppress(NotRunning):
+            ask_to_end(paths.data_dir(arguments["--data-dir"]), "restart")
+            note("The service is restarting.")
+    elif service:
+        note(f"The service runs another copy, in {service['package']}, and goes on as it was.")
 
 
 def _load_service() -> None:

@@ -1,8 +1,6 @@
 """Upgrade Roadie and restart it. On a managed install that is the host's job, if it offers to do it."""
 
 import logging
-import os
-import signal
 import time
 from collections.abc import Callable
 
@@ -55,13 +53,12 @@ def by_host(roadie: Roadie) -> str:
         raise RoadieError(roadie.workshop.redact(f"The host's upgrade failed: {error}")) from None
 
 
-def restart() -> None:
-    os.kill(os.getpid(), signal.SIGUSR2)
-
-
 def _restart_once_told(roadie: Roadie, place: Place) -> None:
     roadie.database.run(lambda: None)  # Work runs in order, so by now the outcome is stored and the command settled.
     deadline = time.monotonic() + DELIVERY_PATIENCE_S
     while roadie.outbox.owes(place) and time.monotonic() < deadline:
         gevent.sleep(0.01)
-    restart()
+    try:
+        roadie.workshop.restart()
+    except UsageError as error:
+        roadie.outbox.say(place, f"⚠️ {literal(str(error))}")

@@ -7,12 +7,12 @@ from collections.abc import Callable
 from gevent.event import Event
 
 from roadie import __version__
-from roadie.access.people import Capability
 from roadie.errors import RoadieError
 from roadie.operations import send as sending
 from roadie.operations import status as statuses
 from roadie.plugin import Roadie
 from roadie.service.control import Handler, Request
+from roadie.service.upkeep import require_admin
 
 log = logging.getLogger(__name__)
 READY_PATIENCE_S = 30
@@ -22,9 +22,7 @@ def ending_with(end: Callable[[], None]) -> Handler:
     """The request has no result: its connection closes once the service has stopped taking others."""
 
     def handle(request: Request) -> None:
-        roadie = request.roadie
-        if request.session_id:
-            roadie.gate.check(request.actor, roadie.sessions.thread_of(request.session_id), Capability.ADMIN)
+        require_admin(request)
         request.tell({"pid": os.getpid()})
         end()
         log.info("%s asked for a %s", request.actor.name, request.arguments["op"])

@@ -164,6 +164,7 @@ class Service:
             idle_timeout_s=catalogue.idle_timeout_s(settings),
             resume_interrupted=settings.switch("ROADIE_RESUME_INTERRUPTED", True),
             is_managed=settings.switch("ROADIE_MANAGED", False),
+            restart=self.restart,
         )
         roadie = Roadie(workshop)
         undo.callback(roadie.sessions.stop)

@@ -1,7 +1,5 @@
 """The service's side of the subcommands that look after the installation."""
 
-import gevent
-
 from roadie import installation
 from roadie.access.people import Capability
 from roadie.operations import upgrade as upgrading
@@ -16,17 +14,11 @@ def require_admin(request: Request) -> None:
         request.roadie.gate.check(request.actor, session.place, Capability.ADMIN)
 
 
-def before_upgrade(request: Request) -> str:
-    """What the host says, if the upgrade is its job. Otherwise the subcommand installs, with its own user's rights."""
+def before_upgrade(request: Request) -> Json:
+    """Unless the upgrade is the host's job, the subcommand installs, with the rights of its own user."""
     require_admin(request)
-    return upgrading.by_host(request.roadie) if request.roadie.workshop.is_managed else ""
+    from_host = upgrading.by_host(request.roadie) if request.roadie.workshop.is_managed else ""
+    return {"from_host": from_host, "package": str(installation.PACKAGE)}
 
 
-def after_upgrade(request: Request) -> Json:
-    require_admin(request)
-    if is_ours := request.arguments.get("package") == str(installation.PACKAGE):
-        gevent.spawn(upgrading.restart)
-    return {"restarts": is_ours}
-
-
-HANDLERS = {"require-admin": require_admin, "before-upgrade": before_upgrade, "after-upgrade": after_upgrade}
+HANDLERS = {"require-admin": require_admin, "before-upgrade": before_upgrade}

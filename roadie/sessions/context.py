@@ -1,6 +1,6 @@
 """What sessions work with, and what they tell the hooks."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -33,6 +33,8 @@ class Workshop:
     resume_interrupted: bool
     is_managed: bool
     """Whether the host, and not Roadie, owns the installation."""
+    restart: Callable[[], None]
+    """As SIGUSR2 does. Raises `UsageError` instead if the service could not come back."""
 
 
 @dataclass(frozen=True)
