@@ -1,0 +1,48 @@
+"""Count what became of each message, from what the fake service shows. Roadie's own records are never read."""
+
+from collections import Counter
+
+from tests.chaos.work import tickets_answered
+from tests.fakes.chat import position
+
+OUTCOMES = ("answered alone", "answered with another", "ended in a notice")
+FAILURES = ("lost", "answered twice", "wrong thread", "out of order", "stale status lines", "stale ⏳ marks")
+GIVING_UP = "times in a row"
+
+
+def tally(crowd, asked_together=()):
+    """The cases under each of OUTCOMES and FAILURES. `asked_together` has the tickets of each request to the model."""
+    found = {name: [] for name in (*OUTCOMES, *FAILURES)}
+    for topic in crowd.begun:
+        posts = crowd.chat.posts(topic.place)
+        _judge(topic, posts, asked_together, found)
+        found["stale status lines"] += [post for post in posts if "Stop" in post.buttons]
+        found["stale ⏳ marks"] += [message for message in topic.messages.values() if message.reactions]
+    homes = {ticket: topic.place for topic in (*crowd.topics, *crowd.doomed) for ticket in topic.messages}
+    for post in list(crowd.chat.by_id.values()):
+        if post.author == crowd.chat.bot:
+            found["wrong thread"] += [ticket for ticket in tickets_answered(post) if homes.get(ticket) != post.place]
+    return found
+
+
+def _judge(topic, posts, asked_together, found):
+    answers, shared, noticed = [], set(), set()
+    for post in posts:
+        tickets = [ticket for ticket in tickets_answered(post) if ticket in topic.messages]
+        answers += tickets
+        shared.update(tickets if len(tickets) > 1 else ())
+        if GIVING_UP in post.text:
+            # It speaks for the oldest message still open, and for those that the model had been given with it.
+            earlier = (ticket for ticket, message in topic.messages.items() if position(message) < position(post))
+            if oldest := next((ticket for ticket in earlier if ticket not in answers and ticket not in noticed), None):
+                noticed.update([oldest], *(tickets for tickets in asked_together if oldest in tickets))
+    counts = Counter(answers)
+    for ticket in topic.messages:
+        if counts[ticket] > 1:
+            found["answered twice"].append(ticket)
+        elif counts[ticket]:
+            found["answered with another" if ticket in shared else "answered alone"].append(ticket)
+        else:
+            found["ended in a notice" if ticket in noticed else "lost"].append(ticket)
+    ranks = [list(topic.messages).index(ticket) for ticket in counts]
+    found["out of order"] += [ticket for at, ticket in enumerate(counts) if ranks[at] < max(ranks[: at + 1])]
