@@ -9,6 +9,7 @@ from gevent.event import Event
 
 from roadie.chat.types import Channel, CommandHint, Content, Incoming, Interaction, Place
 from roadie.errors import RoadieError
+from roadie.wording import count
 
 
 class ChatError(RoadieError):
@@ -29,6 +30,15 @@ class Unavailable(ChatError):
 
 class Forbidden(ChatError):
     """The bot lacks a permission, which someone may yet grant."""
+
+
+class PartlyRead(Forbidden):
+    """Some of a channel's threads may not be read. `messages` has what was missed everywhere else."""
+
+    def __init__(self, messages: list[Incoming], threads: Collection[str]) -> None:
+        super().__init__(f"no permission to read {count(len(threads), 'thread')}")
+        self.messages = messages
+        self.threads = threads
 
 
 class PlaceGone(ChatError):
@@ -132,7 +142,7 @@ class Platform(ABC):
     def missed(self, channel_id: str, since: float, threads: Mapping[str, float]) -> list[Incoming]:
         """What was written in a channel and its threads after `since`, oldest first.
 
-        `threads` has the threads that hold a session, each with the time it was last used.
+        `threads` has the threads that hold a session, each with the time it was last used. May raise `PartlyRead`.
         """
         return []
 

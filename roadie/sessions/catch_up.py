@@ -7,7 +7,7 @@ the messages read are new. A channel seen for the first time is watched from tha
 
 import logging
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 
 import gevent
@@ -15,7 +15,7 @@ from gevent.event import Event
 from gevent.pool import Group
 
 from roadie.access.gate import Gate
-from roadie.chat.platform import ChatError, Platform, Throttled, Unavailable
+from roadie.chat.platform import ChatError, PartlyRead, Platform, Throttled, Unavailable
 from roadie.chat.types import Incoming, Place
 from roadie.store.database import Database, StorageFailure
 from roadie.store.models import Cursor, Session
@@ -25,6 +25,8 @@ log = logging.getLogger(__name__)
 OVERLAP_S = 15  # Threads are handled side by side, so a message may be stored after a later one.
 FURTHEST_BACK_S = 14 * 24 * 3600
 LONGEST_HOLD_S = 10
+LONGEST_OUTAGE_PAUSE_S = 15
+LONGEST_PAUSE_S = 600
 
 
 @dataclass
@@ -34,6 +36,10 @@ class _Watch:
     is_current: bool = True
     is_open: Event = field(default_factory=Event)
     """Whether live messages may pass."""
+    closed_threads: Collection[str] = ()
+    """The threads that the last reading had no permission for; empty if that was so of the whole channel."""
+    is_due: Event = field(default_factory=Event)
+    """Whether a reading that was refused should be tried again now."""
     reader: "gevent.Greenlet[..., None] | None" = None
 
 
@@ -67,6 +73,9 @@ class CatchUp:
     def hold(self, incoming: Incoming) -> None:
         """Make a live message wait behind those that its channel missed."""
         if watch := self._watches.get(incoming.place.parent):
+            if not watch.is_current and (not watch.closed_threads or incoming.place.thread in watch.closed_threads):
+                watch.is_open.clear()  # The permission may be back, and then earlier messages go first.
+                watch.is_due.set()
             watch.is_open.wait(LONGEST_HOLD_S)
 
     def heard(self, incoming: Incoming) -> None:
@@ -80,28 +89,41 @@ class CatchUp:
         self._greenlets.kill()
 
     def _read(self, platform: Platform, place: Place, watch: _Watch) -> None:
-        pause_s = 0.5
+        """Until everything has been read the cursor stays, so that nothing is skipped."""
+        pause_s = 0.25
         while True:
             started_at = time.time()
-            since = max(watch.since, watch.heard_until - OVERLAP_S, started_at - FURTHEST_BACK_S)
             try:
-                threads = self._database.run(lambda: _threads(place))
-                for incoming in platform.missed(place.channel, since, threads):
-                    self._receive(incoming)
+                self._fetch(platform, place, watch)
             except StorageFailure:
                 return
             except ChatError as error:
                 log.warning("could not read what was missed in %s: %s", place, error)
-                if not isinstance(error, Throttled | Unavailable):
-                    watch.is_open.set()  # The cursor stays, so that nothing is skipped once the channel can be read.
-                    pause_s = max(pause_s, 60)
-                gevent.sleep(pause_s)
-                pause_s = min(pause_s * 2, 3600)
+                if isinstance(error, Throttled | Unavailable):
+                    gevent.sleep(error.wait_s if isinstance(error, Throttled) else min(pause_s, LONGEST_OUTAGE_PAUSE_S))
+                else:
+                    watch.closed_threads = error.threads if isinstance(error, PartlyRead) else ()
+                    watch.is_due.clear()
+                    watch.is_open.set()
+                    watch.is_due.wait(pause_s)
+                pause_s = min(pause_s * 2, LONGEST_PAUSE_S)
             else:
                 watch.is_current = True
                 watch.is_open.set()
                 self._advance(place, watch, started_at)
                 return
+
+    def _fetch(self, platform: Platform, place: Place, watch: _Watch) -> None:
+        since = max(watch.since, watch.heard_until - OVERLAP_S, time.time() - FURTHEST_BACK_S)
+        threads = self._database.run(lambda: _threads(place))
+        try:
+            missed, failure = platform.missed(place.channel, since, threads), None
+        except PartlyRead as error:
+            missed, failure = error.messages, error
+        for incoming in missed:
+            self._receive(incoming)
+        if failure:
+            raise failure
 
     def _watch(self, place: Place, since: float) -> _Watch:
         watch = self._watches[place] = _Watch(since, since)

@@ -12,7 +12,7 @@ from roadie.chat.discord import inbound
 from roadie.chat.discord.directory import Directory, Json, snowflake_at, time_of
 from roadie.chat.discord.rest import Rest
 from roadie.chat.http import patiently
-from roadie.chat.platform import ChatError, Forbidden, PlaceGone, Refused
+from roadie.chat.platform import ChatError, Forbidden, PartlyRead, PlaceGone, Refused
 from roadie.chat.types import Incoming, Place
 
 PAGE = 100
@@ -36,17 +36,24 @@ class History:
             try:
                 written = (it for it in self._after(place_id, since) if inbound.is_written_by_others(it, self._bot_id))
                 return [inbound.incoming(it, member(it["author"]["id"]), place, self._directory) for it in written]
-            except (PlaceGone, Forbidden) as error:
+            except PlaceGone as error:
                 return [] if place.thread else error
             except ChatError as error:
                 return error
 
         messages: list[Incoming] = []
-        for found in Pool(READERS).map(read, [place_id for place_id, at in latest.items() if at >= since]):
-            if isinstance(found, ChatError):
+        with_news, closed = [place_id for place_id, at in latest.items() if at >= since], set()
+        for place_id, found in zip(with_news, Pool(READERS).map(read, with_news), strict=True):
+            if isinstance(found, Forbidden) and place_id != channel.channel:
+                closed.add(place_id)
+            elif isinstance(found, ChatError):
                 raise found
-            messages += found
-        return sorted(messages, key=lambda message: int(message.id))
+            else:
+                messages += found
+        messages.sort(key=lambda message: int(message.id))
+        if closed:
+            raise PartlyRead(messages, closed)
+        return messages
 
     def stray_post(self, place_id: str, since: float, known: Collection[str]) -> str:
         """A message of ours that we never heard the id of. There is at most one, as posts go one at a time."""

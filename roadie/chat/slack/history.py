@@ -1,11 +1,10 @@
 """Read what is already in Slack. A channel's history says which threads have news, a thousand threads to a call."""
 
-import contextlib
 import time
 from collections.abc import Iterator, Mapping
 from itertools import islice
 
-from roadie.chat.platform import PlaceGone
+from roadie.chat.platform import Forbidden, PartlyRead, PlaceGone
 from roadie.chat.slack.inbound import Reader
 from roadie.chat.slack.web import Json, Web
 from roadie.chat.types import Content, Incoming, Place
@@ -38,11 +37,19 @@ class History:
                 with_news.append(message["ts"])
         if scanned == MOST_SCANNED:
             with_news += sorted(unseen, key=unseen.__getitem__)[-MOST_READ_BLIND:]
+        closed = set()
         for thread in with_news:
-            with contextlib.suppress(PlaceGone):
+            try:
                 found |= {it["ts"]: it for it in self._read(channel_id, thread, since) if float(it["ts"]) >= since}
+            except Forbidden:
+                closed.add(thread)
+            except PlaceGone:
+                pass
         written = [found[ts] for ts in sorted(found) if self._reader.is_written_by_others(found[ts])]
-        return [self._reader.incoming(message, channel_id) for message in written]
+        messages = [self._reader.incoming(message, channel_id) for message in written]
+        if closed:
+            raise PartlyRead(messages, closed)
+        return messages
 
     def own_post(self, place: Place, key: str, content: Content | None, since: float) -> str:
         """A post is known by the key in its metadata. An upload has none, and is known by its file's name."""
