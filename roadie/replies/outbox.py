@@ -22,7 +22,8 @@ from roadie.store.models import Delivery
 
 log = logging.getLogger(__name__)
 
-LONGEST_PAUSE_S = {Unavailable: 15, Forbidden: 120}
+LONGEST_OUTAGE_PAUSE_S = 15
+LONGEST_FORBIDDEN_PAUSE_S = 120
 FORBIDDEN_PATIENCE_S = 7 * 24 * 3600
 
 
@@ -137,7 +138,7 @@ class Outbox:
 
     def _send(self, courier: Courier, entry: Entry) -> None:
         entry.is_in_flight = True
-        known = (entry.message_id, entry.attempted_at)
+        tried, known = entry.post, (entry.message_id, entry.attempted_at)
         try:
             courier.advance(entry)
             entry.failures, entry.sent_at = 0, time.monotonic()
@@ -145,7 +146,8 @@ class Outbox:
             entry.failures, entry.not_before = 0, time.monotonic() + throttled.wait_s
             return
         except ChatError as error:
-            self._handle(entry, error)
+            if entry.post == tried or not isinstance(error, Refused):  # A refusal says nothing of a newer wish.
+                self._handle(entry, error)
         except StorageFailure:
             entry.not_before = float("inf")
         except Exception as error:
@@ -176,14 +178,15 @@ class Outbox:
         post = entry.post
         if not entry.failures:
             log.warning("could not send to %s: %s", post.place, error)
-        is_essential = post.kind != Kind.MARK
-        if is_essential and isinstance(error, Forbidden | PlaceGone):
+        if post.kind != Kind.MARK and isinstance(error, Forbidden | PlaceGone):
             self._tell_channel(entry, error)
         if isinstance(error, Forbidden) and post.content and post.content.upload:
             error = Refused(str(error))  # Waiting for leave to attach files would hold up the whole thread.
+        is_essential = post.kind != Kind.MARK or post.content is None  # ⏳ need not appear, but it must not stay.
         may_be_granted = is_essential and time.time() - entry.created_at < FORBIDDEN_PATIENCE_S
         if isinstance(error, Unavailable) or (isinstance(error, Forbidden) and may_be_granted):
-            pause_s = min(LONGEST_PAUSE_S[type(error)], 0.25 * 2 ** min(entry.failures, 10))
+            longest_s = LONGEST_OUTAGE_PAUSE_S if isinstance(error, Unavailable) else LONGEST_FORBIDDEN_PAUSE_S
+            pause_s = min(longest_s, 0.25 * 2 ** min(entry.failures, 10))
             entry.failures, entry.not_before = entry.failures + 1, time.monotonic() + pause_s
         else:
             self._give_up(entry, error)
@@ -207,7 +210,7 @@ class Outbox:
     def _tell_channel(self, entry: Entry, error: ChatError) -> None:
         """A thread that cannot be written to is reported in its channel, once a day. Its answers stay private."""
         place, content = entry.post.place, entry.post.content
-        if place.thread and content and not content.upload and not entry.failures:
+        if place.thread and content and not content.upload:
             link = self._platforms[place.platform].link(place)
             outlook = "I will keep trying." if isinstance(error, Forbidden) else "Its work has stopped."
             key = f"instead/{place}/{type(error).__name__}/{time.time() // 86400}"

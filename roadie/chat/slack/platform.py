@@ -15,7 +15,7 @@ from roadie.chat.slack.history import History
 from roadie.chat.slack.inbound import Reader, place_of
 from roadie.chat.slack.people import PLATFORM, People
 from roadie.chat.slack.socket_mode import SocketMode
-from roadie.chat.slack.web import AlreadySo, BadBlocks, BadToken, Json, Web
+from roadie.chat.slack.web import AlreadySo, BadBlocks, BadToken, Json, MissingScope, Web
 from roadie.chat.socket import Backoff
 from roadie.chat.types import Channel, CommandHint, Content, Incoming, Interaction, Place
 from roadie.errors import UsageError
@@ -80,7 +80,7 @@ class Slack(Platform):
 
     def mark(self, place: Place, message_id: str, waiting: bool) -> None:
         method = "reactions.add" if waiting else "reactions.remove"
-        with contextlib.suppress(AlreadySo):
+        with contextlib.suppress(AlreadySo, MissingScope):  # Without the scope there are no marks to take off.
             self._web.ask(method, channel=place.channel, timestamp=message_id, name=WAITING)
 
     def missed(self, channel_id: str, since: float, threads: Mapping[str, float]) -> list[Incoming]:

@@ -13,6 +13,7 @@ from roadie.chat.platform import ChatError, Forbidden, Throttled
 from roadie.chat.slack.web import Json, Web
 from roadie.chat.socket import CONNECT_TIMEOUT_S, Backoff, Closed, Socket
 from roadie.errors import UsageError
+from roadie.wording import count
 
 log = logging.getLogger(__name__)
 
@@ -78,7 +79,9 @@ class SocketMode:
         if not hello or hello.get("type") != "hello":
             raise Closed("Slack did not greet us")
         if (others := hello.get("num_connections", 1) - 1 - len(self._old_sockets)) > 0:
-            log.warning("Slack: %d more connections use this app, and each gets a share of its messages", others)
+            log.warning(
+                "Slack: this app has %s, and each gets a share of its messages", count(others, "other connection")
+            )
         self._on_connect()
 
     def _listen(self, socket: Socket) -> None:

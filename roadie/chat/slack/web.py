@@ -22,6 +22,10 @@ class BadToken(Forbidden):
     pass
 
 
+class MissingScope(Forbidden):
+    pass
+
+
 class AlreadySo(Refused):
     pass
 
@@ -32,7 +36,8 @@ class BadBlocks(Refused):
 
 _ERRORS: dict[type[ChatError], str] = {
     BadToken: "invalid_auth not_authed account_inactive token_revoked token_expired not_allowed_token_type",
-    Forbidden: "not_in_channel channel_not_found is_archived missing_scope restricted_action no_permission "
+    MissingScope: "missing_scope",
+    Forbidden: "not_in_channel channel_not_found is_archived restricted_action no_permission "
     "restricted_action_read_only_channel restricted_action_thread_locked access_denied",
     PlaceGone: "thread_not_found cannot_reply_to_message",
     MessageGone: "message_not_found cant_update_message edit_window_closed",
