@@ -1,5 +1,6 @@
 """Pooled HTTP for the adapters, with network failures turned into `Unavailable`."""
 
+import time
 from collections.abc import Callable
 from typing import Any, TypeVar
 from urllib.parse import urlsplit
@@ -12,6 +13,7 @@ from roadie.chat.platform import Throttled, Unavailable
 
 POOL_SIZE = 64
 TIMEOUTS_S = (5, 20)
+QUEUEING_S = 30
 Result = TypeVar("Result")
 
 
@@ -40,11 +42,15 @@ class Http:
 
 def patiently(call: Callable[[], Result], tries: int = 4) -> Result:
     """Repeat a call that is safe to repeat, such as a look-up, through rate limits and short outages."""
-    for attempt in range(tries - 1):
+    failures, started_at = 0, time.monotonic()
+    while failures < tries - 1:
         try:
             return call()
         except Throttled as throttled:
+            # Callers that share a budget lose many short races for it, which is no sign of trouble.
+            failures += time.monotonic() - started_at > QUEUEING_S
             gevent.sleep(throttled.wait_s)
         except Unavailable:
-            gevent.sleep(0.2 * 2**attempt)
+            gevent.sleep(0.2 * 2**failures)
+            failures += 1
     return call()
