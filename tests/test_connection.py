@@ -1,6 +1,10 @@
 """Staying connected, and saying why when that cannot be done."""
 
+import signal
+from contextlib import closing
+
 import pytest
+import websocket
 
 from tests.fakes.discord import FakeDiscord
 from tests.fakes.model import Pause
@@ -9,6 +13,10 @@ from tests.stage import Stage, eventually
 from tests.talk import Thread
 
 pytestmark = pytest.mark.on("discord", "slack")
+
+
+def is_healthy(stage):
+    return stage.status()["platforms"][0]["ready"]
 
 
 @pytest.fixture
@@ -35,7 +43,7 @@ def test_a_broken_socket_is_replaced_and_nothing_is_missed(talk, chat, model, br
 def test_a_quiet_workspace_is_not_mistaken_for_a_dead_socket(talk, chat, stage, model, brisk):
     model.on("wait", [Pause(4), "Waited."])
     assert talk("wait").answer() == "Waited."
-    assert "reconnecting" not in stage.stderr
+    assert "reconnecting" not in stage.stderr and is_healthy(stage)
 
 
 @pytest.mark.on("discord")
@@ -53,13 +61,42 @@ def test_a_session_that_cannot_be_resumed_is_begun_again_and_caught_up(talk, cha
     assert chat.identifies == 2
 
 
-def test_while_the_service_is_unreachable_status_says_so(talk, chat, stage):
+def test_a_deaf_socket_shows_in_status_for_as_long_as_no_other_can_be_had(talk, chat, stage, brisk):
     stage.start()
-    chat.refuse_connections()
+    chat.fail("connect", 409, times=1000)
+    chat.go_silent()
+    thread = talk("hello")
+    eventually(lambda: not is_healthy(stage), "the trouble to show")
+    chat.wait(lambda: sum(request.status == 409 for request in chat.requests) >= 3, "several attempts")
+    assert not is_healthy(stage)
+
+    chat.clear_faults()
+    assert thread.answer() == "echo: hello"
+    assert is_healthy(stage)
+
+
+@pytest.mark.on("slack")
+def test_restarts_leave_one_socket_and_a_rival_for_the_events_is_named(talk, chat, stage):
+    stage.start()
+    for number in (signal.SIGUSR2, signal.SIGKILL, signal.SIGTERM):
+        stage.restart(number)
+    threads = [talk(f"message {number}") for number in range(10)]
+    assert [thread.answer() for thread in threads] == [f"echo: message {number}" for number in range(10)]
+    assert len(chat.sockets) == 1
+
+    stage.stop()
+    with closing(websocket.create_connection(chat.call(chat.socket_mode.new_url))):
+        stage.start()
+    assert "this app has 1 other connection" in stage.stderr
+
+
+@pytest.mark.on("slack")
+def test_each_attempt_asks_for_an_address_of_its_own(talk, chat, stage):
+    stage.start()
+    chat.fail("connect", 503, after=1)  # The address is issued, and the socket at it fails.
     chat.drop_socket()
-    eventually(lambda: not stage.status()["platforms"][0]["ready"], "the trouble to show")
-    chat.refuse_connections(False)
     assert talk("hello").answer() == "echo: hello"
+    assert sum("apps.connections.open" in request.route for request in chat.requests) == 3
 
 
 @pytest.mark.on("discord")

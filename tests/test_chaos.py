@@ -1,0 +1,41 @@
+"""A short run of `scripts/chaos`, and proof that its count can come out above zero."""
+
+from random import Random
+
+from tests.chaos.crowd import Crowd
+from tests.chaos.storm import Plan, weather
+from tests.chaos.tally import OUTCOMES, tally
+from tests.fakes.slack import FakeSlack
+
+
+def test_a_short_storm_loses_nothing(tmp_path):
+    report = weather(Plan(messages=40, threads=6, kills=5), tmp_path)
+    assert not report.failures, report
+    for found in report.tallies.values():
+        assert sum(len(found[name]) for name in OUTCOMES) == 40
+
+
+def test_the_count_finds_each_kind_of_failure():
+    with FakeSlack() as chat:
+        crowd = Crowd(chat, chat.add_channel("project"), Random(1), threads=1)
+        for _ in range(8):
+            crowd.write()
+        (topic,) = crowd.topics
+        for text in ("slack2", "slack1", "slack3", "slack3", "slack4 slack5"):
+            chat.say(topic.place, f"Done with {text}.", user=chat.bot)
+        status = chat.say(topic.place, "That has now happened 4 times in a row", user=chat.bot)
+        status.buttons = ["Stop"]
+        topic.first.reactions = {"⏳"}
+        chat.say(crowd.channel, "Done with slack8.", user=chat.bot)
+
+        assert tally(crowd) == {
+            "answered alone": ["slack1", "slack2"],
+            "answered with another": ["slack4", "slack5"],
+            "ended in a notice": ["slack6"],
+            "lost": ["slack7", "slack8"],
+            "answered twice": ["slack3"],
+            "wrong thread": ["slack8"],
+            "out of order": ["slack1"],
+            "stale status lines": [status],
+            "stale ⏳ marks": [topic.first],
+        }
