@@ -133,9 +133,14 @@ class Discord(Platform):
             case "GUILD_CREATE" if self._has_servers.is_set():  # A server is back from an outage, or is new.
                 self._listener.connected(self)
             case "MESSAGE_CREATE" if inbound.is_written_by_others(data, self._directory.bot_id):
-                self._lanes.run(data["channel_id"], partial(self._on_message, data))
+                self._lanes.run(self._lane(data), partial(self._on_message, data))
             case "INTERACTION_CREATE" if data["type"] in (COMMAND, COMPONENT):
                 self._lanes.run(data["id"], partial(self._on_interaction, data, Exchange(self._rest, data)))
+
+    def _lane(self, message: Json) -> str:
+        """A message in a server's channel goes ahead of those in the thread that grows from it."""
+        is_opening = "guild_id" in message and message["channel_id"] in self._directory.channels
+        return str(message["id" if is_opening else "channel_id"])
 
     def _announce(self, application_id: str) -> None:
         if not (self._awaited_servers and self._has_servers.wait(SERVERS_TIMEOUT_S)):
