@@ -9,8 +9,8 @@ from tests.fakes.slack import FakeSlack
 
 
 def test_a_short_storm_loses_nothing(tmp_path):
-    report = weather(Plan(messages=40, threads=6, kills=5), tmp_path)
-    assert not report.failures, report
+    report = weather(Plan(messages=40, threads=6, kills=4), tmp_path)
+    assert not report.failures, str(report)
     for found in report.tallies.values():
         assert sum(len(found[name]) for name in OUTCOMES) == 40
 

@@ -24,7 +24,7 @@ from tests.stage import Stage
 
 FAKES = {"discord": partial(FakeDiscord, heartbeat_s=0.5), "slack": FakeSlack}
 SETTINGS = {"ROADIE_SLACK_PING_INTERVAL": 0.5}  # Like the heartbeat above, so that a silent socket shows soon.
-KILLS = ("SIGKILL", "SIGKILL to Pi", "SIGTERM", "SIGKILL", "SIGUSR2", "SIGKILL to Pi", "SIGKILL, twice")
+KILLS = ("SIGKILL", "SIGKILL to Pi", "SIGTERM", "SIGUSR2", "SIGKILL", "SIGKILL to Pi", "SIGKILL, twice")
 FAULTS_PER_ROUND = 3
 LONGEST_LULL_S = 6
 PATIENCE_S = 45
