@@ -215,6 +215,7 @@ def test_the_doctor_names_every_fault_at_once(stage, chat):
     plain = stage.run("doctor", env={"ROADIE_PI_BIN": "/nowhere"}, status=1).stdout
     assert re.search(r"FAILED +discord: .*\n +Check the network", plain) and "not a program" in plain
     assert "Keep one" in failures(stage, env={"ROADIE_BOT_TOKEN_FILE": "/nowhere"})["settings"]
+    assert "must be a port" in failures(stage, env={"ROADIE_LOCK_PORT": "http"})["settings"]
 
 
 @pytest.mark.parametrize(

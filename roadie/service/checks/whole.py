@@ -16,7 +16,8 @@ from roadie.wording import count
 
 
 def check(settings: Settings) -> Iterator[Finding]:
-    """Raises `UsageError` if the settings do not say which platforms there are."""
+    """Raises `UsageError` if the settings are ones that the service would refuse."""
+    settings.check()
     platforms = catalogue.chosen_platforms(settings)
     policies, of_file = _read_channel_file(settings)
     answered = [entry for entry in policies.channels.values() if entry.get("respond") != "never"]
