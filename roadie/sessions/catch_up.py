@@ -33,7 +33,9 @@ LONGEST_PAUSE_S = 600
 class _Watch:
     since: float
     heard_until: float
-    is_current: bool = True
+    connected_at: float = 0
+    is_current: Event = field(default_factory=Event)
+    """Whether all that was missed has been read."""
     is_open: Event = field(default_factory=Event)
     """Whether live messages may pass."""
     closed_threads: Collection[str] = ()
@@ -41,6 +43,9 @@ class _Watch:
     is_due: Event = field(default_factory=Event)
     """Whether a reading that was refused should be tried again now."""
     reader: "gevent.Greenlet[..., None] | None" = None
+
+    def was_refused(self, place: Place) -> bool:
+        return not self.is_current.is_set() and (not self.closed_threads or place.thread in self.closed_threads)
 
 
 class CatchUp:
@@ -50,7 +55,7 @@ class CatchUp:
         self._receive = receive
         self._greenlets = Group()
         self._watches = {
-            Place(row.platform, row.channel): _Watch(row.watched_since, row.heard_until, is_current=False)
+            Place(row.platform, row.channel): _Watch(row.watched_since, row.heard_until)
             for row in database.run(lambda: list(Cursor.select()))
         }
 
@@ -62,7 +67,8 @@ class CatchUp:
             if not self._gate.policy(place):
                 self._forget(place)
             elif watch := self._watches.get(place):
-                watch.is_current = False
+                watch.connected_at = time.monotonic()
+                watch.is_current.clear()
                 watch.is_open.clear()
                 if watch.reader:
                     watch.reader.kill(block=False)
@@ -72,17 +78,21 @@ class CatchUp:
 
     def hold(self, incoming: Incoming) -> None:
         """Make a live message wait behind those that its channel missed."""
-        if watch := self._watches.get(incoming.place.parent):
-            if not watch.is_current and (not watch.closed_threads or incoming.place.thread in watch.closed_threads):
-                watch.is_open.clear()  # The permission may be back, and then earlier messages go first.
-                watch.is_due.set()
-            watch.is_open.wait(LONGEST_HOLD_S)
+        watch = self._watches.get(incoming.place.parent)
+        if not watch or watch.is_current.is_set():
+            return
+        if watch.was_refused(incoming.place):
+            watch.is_open.clear()  # The permission may be back, and then earlier messages go first.
+            watch.is_due.set()
+        watch.is_open.wait(LONGEST_HOLD_S)
+        if watch.was_refused(incoming.place):  # A refusal is waited out only while it is new: it may be for good.
+            watch.is_current.wait(max(0, watch.connected_at + LONGEST_HOLD_S - time.monotonic()))
 
     def heard(self, incoming: Incoming) -> None:
         """A live message in a project channel has been stored."""
         place = incoming.place.parent
         watch = self._watches.get(place) or self._watch(place, incoming.sent_at)
-        if watch.is_current and incoming.sent_at > watch.heard_until + 1:
+        if watch.is_current.is_set() and incoming.sent_at > watch.heard_until + 1:
             self._advance(place, watch, incoming.sent_at)
 
     def stop(self) -> None:
@@ -93,6 +103,7 @@ class CatchUp:
         pause_s = 0.25
         while True:
             started_at = time.time()
+            watch.is_due.clear()
             try:
                 self._fetch(platform, place, watch)
             except StorageFailure:
@@ -103,12 +114,11 @@ class CatchUp:
                     gevent.sleep(error.wait_s if isinstance(error, Throttled) else min(pause_s, LONGEST_OUTAGE_PAUSE_S))
                 else:
                     watch.closed_threads = error.threads if isinstance(error, PartlyRead) else ()
-                    watch.is_due.clear()
                     watch.is_open.set()
                     watch.is_due.wait(pause_s)
                 pause_s = min(pause_s * 2, LONGEST_PAUSE_S)
             else:
-                watch.is_current = True
+                watch.is_current.set()
                 watch.is_open.set()
                 self._advance(place, watch, started_at)
                 return
@@ -127,6 +137,7 @@ class CatchUp:
 
     def _watch(self, place: Place, since: float) -> _Watch:
         watch = self._watches[place] = _Watch(since, since)
+        watch.is_current.set()
         watch.is_open.set()
         self._advance(place, watch, since)
         return watch

@@ -82,6 +82,8 @@ class SocketMode:
             log.warning(
                 "Slack: this app has %s, and each gets a share of its messages", count(others, "other connection")
             )
+        # Slack deals events across all open sockets, in no order. Catching up covers what the old one still held.
+        self._old_sockets.kill()
         self._on_connect()
 
     def _listen(self, socket: Socket) -> None:
