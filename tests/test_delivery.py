@@ -200,3 +200,14 @@ def test_what_the_agent_says_unprompted_is_posted_and_the_next_question_gets_its
     assert thread.answer(2) == "echo: the timer rang"
     thread.ask("thanks")
     assert shown(thread) == ["echo: set a timer", "echo: the timer rang", "echo: thanks"]
+
+
+@pytest.mark.on("discord")
+def test_a_reply_that_follows_at_once_stays_behind_the_message_that_opens_its_thread(talk, chat):
+    threads = [talk(f"opening {number}") for number in range(8)]
+    for number, thread in reversed(list(enumerate(threads))):
+        chat.open_thread(thread.first)
+        thread.say(f"reply {number}")
+    for number, thread in enumerate(threads):
+        thread.answer(2)
+        assert thread.answers == [f"echo: opening {number}", f"echo: reply {number}"]
