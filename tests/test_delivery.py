@@ -79,7 +79,7 @@ def test_a_post_whose_response_was_lost_is_recognised_after_a_crash(talk, chat, 
     chat.fail("post", lose_response=True)
     chat.fail("history", times=1000)
     thread.say("second")
-    thread.sees("echo: second")
+    chat.wait(lambda: len(thread.posts) == 2, "the post, which may be only a draft")
     eventually(lambda: not stage.status()["runs"], "the turn to end")
     stage.stop(9)
     chat.clear_faults()
