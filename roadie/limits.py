@@ -9,11 +9,14 @@ FILE_BYTES = 100 << 20
 """For all the files of one message."""
 WAITING_MESSAGES = 100
 BOT_MESSAGES_IN_A_ROW = 20
+SUBAGENT_DEPTH = 3
+
+LONG_PROMPT = "The prompt is over the limit of 1 MB. Put the text in a file in the project and name it."
 
 
 def check_prompt(text: str) -> None:
     if len(text.encode(errors="replace")) > PROMPT_BYTES:
-        raise UsageError("The prompt is over the limit of 1 MB. Put the text in a file in the project and name it.")
+        raise UsageError(LONG_PROMPT)
 
 
 def check_files(sizes: list[int]) -> None:

@@ -1,13 +1,17 @@
 """The public Python API. Built-in commands and features use it exactly as a plugin would."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from roadie.chat.types import Actor, CommandHint, Content, Place
+from roadie.access.gate import Grant
+from roadie.agents.backend import ToolSpec
+from roadie.agents.events import ToolKind
+from roadie.chat.types import Actor, Attachment, CommandHint, Content, Form, Place
 from roadie.sessions.context import Workshop
 from roadie.sessions.registry import Sessions
+from roadie.sessions.tools import BridgeTool, ToolUse
 
 Answer = Content | str | None
 """What a command shows the person who gave it: Markdown, a whole message, or nothing."""
@@ -21,6 +25,13 @@ class Call:
     actor: Actor
     place: Place
     argument: str = ""
+    values: tuple[str, ...] = ()
+    """What was chosen in a menu, or written in a form."""
+    files: tuple[Attachment, ...] = ()
+    """Not fetched yet: see `sessions.attachments`."""
+    chat_id: str = ""
+    """The message that the command was typed in, if it was."""
+    reply_to: str = ""
 
 
 Handler = Callable[[Call], Answer]
@@ -36,6 +47,8 @@ class Command:
     argument: str = ""
     """The name of the text that may follow it. Without one, a message with more text is a prompt."""
     aliases: tuple[str, ...] = ()
+    is_slow: bool = False
+    """Whether it runs as a chore: beside the thread's later messages, until it ends or `abort` kills it."""
 
     @property
     def hints(self) -> list[CommandHint]:
@@ -54,6 +67,7 @@ class Roadie:
         self.commands: dict[str, Command] = {}
         """By name and by alias."""
         self.buttons: dict[str, Handler] = {}
+        self.forms: dict[str, Callable[[Call], Form]] = {}
 
     def add_filter(self, name: str, callback: Callable[[Any, Any], Any], priority: int = 10) -> None:
         self.workshop.hooks.add(name, callback, priority)
@@ -65,5 +79,27 @@ class Roadie:
         self.commands |= dict.fromkeys((command.name, *command.aliases), command)
 
     def add_button(self, name: str, handler: Handler) -> None:
-        """Handle clicks on buttons whose action is `name:ARGUMENT`."""
+        """Handle clicks on buttons whose action is `name:ARGUMENT`, and menus and forms likewise."""
         self.buttons[name] = handler
+
+    def add_form(self, name: str, make: Callable[[Call], Form]) -> None:
+        """Make the form of a button that has `opens_form`. Platforms allow it three seconds."""
+        self.forms[name] = make
+
+    def add_tool(
+        self,
+        name: str,
+        description: str,
+        parameters: Mapping[str, Any],
+        run: Callable[[ToolUse], str],
+        kind: ToolKind = "bridge",
+    ) -> None:
+        """Offer agents a tool. `parameters` is a JSON schema; a `kind` other than bridge puts it under those rules."""
+        self.workshop.tools[name] = BridgeTool(ToolSpec(name, description, parameters, kind), run)
+
+    def find_command(self, name: str, grant: Grant) -> Command | None:
+        """Roadie's own commands come before those that a project brings."""
+        return self.commands.get(name) or self.project_commands(grant).get(name)
+
+    def project_commands(self, grant: Grant) -> dict[str, Command]:
+        return self.workshop.hooks.filter("project_commands", {}, grant)

@@ -3,9 +3,9 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Protocol
+from typing import Any, Literal, Protocol
 
-from roadie.agents.events import Event, ToolCall
+from roadie.agents.events import Event, Question, ToolCall, ToolKind
 from roadie.errors import RoadieError
 
 
@@ -22,6 +22,17 @@ class SessionLost(AgentError):
 
 
 @dataclass(frozen=True, slots=True)
+class ToolSpec:
+    """One of Roadie's own tools, which an agent calls through `Supervisor.use_tool`."""
+
+    name: str
+    description: str
+    parameters: Mapping[str, Any] = field(compare=False)
+    """A JSON schema."""
+    kind: ToolKind = "bridge"
+
+
+@dataclass(frozen=True, slots=True)
 class SessionSpec:
     """What a session is opened with. New sessions with equal specs are interchangeable."""
 
@@ -29,12 +40,37 @@ class SessionSpec:
     instructions: str
     """Added to the agent's own system prompt."""
     model: str = ""
+    thinking: str = ""
+    tools: tuple[ToolSpec, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
 class Prompt:
     id: int
     text: str
+    files: tuple[str, ...] = ()
+    """The paths of its attachments. The model is shown those that are images."""
+    command: str = ""
+    """One of the agent's own commands, with its arguments, to run after the model has been given `text`."""
+
+
+@dataclass(frozen=True, slots=True)
+class AgentCommand:
+    name: str
+    description: str
+    source: Literal["prompt", "skill", "extension"]
+
+
+@dataclass(frozen=True, slots=True)
+class Offer:
+    """What a session opened with some spec would have."""
+
+    model: str
+    models: tuple[str, ...]
+    """Those with a login, as `provider/model`."""
+    thinking_levels: tuple[str, ...]
+    commands: tuple[AgentCommand, ...]
+    is_trusted: bool
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,7 +88,13 @@ class Supervisor(Protocol):
         """Never blocks, so that no thread can stall an agent's pipe."""
 
     def permit(self, call: ToolCall) -> Verdict:
-        """Asked before every tool call, on a greenlet of its own."""
+        """Asked before every tool call, on a greenlet of its own, which is killed if the call is withdrawn."""
+
+    def use_tool(self, call_id: str, name: str, arguments: Mapping[str, Any]) -> str:
+        """Run one of the spec's tools, likewise. A `RoadieError` is the tool's failure, in words for the model."""
+
+    def ask(self, question: Question) -> tuple[str, ...]:
+        """Wait, likewise, for the options chosen or the text written. Empty if there is no answer."""
 
 
 class AgentSession(ABC):
@@ -68,6 +110,10 @@ class AgentSession(ABC):
     @abstractmethod
     def steer(self, prompt: Prompt) -> None:
         """Add to the running turn at its next step. A prompt not `Taken` by the turn's end is forgotten."""
+
+    @abstractmethod
+    def compact(self, instructions: str) -> None:
+        """Begin a turn that only summarises the conversation. Returns at once; an `Ended` follows."""
 
     @abstractmethod
     def abort(self) -> None:
@@ -94,6 +140,17 @@ class Backend(ABC):
     def prepare(self, spec: SessionSpec) -> str:
         """Get ready for a new session like this. Returns what would keep it from working, if anything is known to."""
         return ""
+
+    @abstractmethod
+    def offer(self, spec: SessionSpec) -> Offer: ...
+
+    @abstractmethod
+    def fork(self, spec: SessionSpec, native_id: str, point: str) -> str:
+        """Copy a session, which may be running, up to a point or whole. Empty if there is nothing to copy."""
+
+    @abstractmethod
+    def complete(self, spec: SessionSpec, text: str, most_tokens: int, timeout_s: float) -> str:
+        """One answer from the spec's model to its instructions and `text` alone: no tools and no history."""
 
     @abstractmethod
     def process_ids(self) -> list[int]: ...

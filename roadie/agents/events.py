@@ -3,7 +3,8 @@
 from dataclasses import dataclass
 from typing import Literal
 
-ToolKind = Literal["bash", "read", "edit", "web", "task", "mcp", "other"]
+ToolKind = Literal["bash", "read", "edit", "web", "task", "mcp", "bridge", "other"]
+"""A bridge tool is one of Roadie's own that needs no permission."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -13,6 +14,20 @@ class ToolCall:
     kind: ToolKind
     subject: str
     """The command line, the absolute path or the address that the call is about."""
+    change: str = ""
+    """For an edit, what it would change, as a diff."""
+
+
+@dataclass(frozen=True, slots=True)
+class Question:
+    """Something that an agent, or an extension of it, asks the people in the thread."""
+
+    text: str
+    options: tuple[str, ...] = ()
+    is_multiple: bool = False
+    takes_text: bool = False
+    initial_text: str = ""
+    takes_files: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,6 +40,8 @@ class Taken:
     """The model has been given a prompt."""
 
     prompt_id: int
+    point: str = ""
+    """What `Backend.fork` needs to branch off just before it."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -3,11 +3,11 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Protocol
+from typing import BinaryIO, Protocol
 
 from gevent.event import Event
 
-from roadie.chat.types import Channel, CommandHint, Content, Incoming, Interaction, Place
+from roadie.chat.types import Attachment, Channel, CommandHint, Content, Form, Incoming, Interaction, Place
 from roadie.errors import RoadieError
 from roadie.wording import count
 
@@ -69,6 +69,8 @@ class Abilities:
     progress_per_s: float = 20
     progress_burst: int = 10
     """The share of the platform's budget that progress edits may use, over all threads."""
+    upload_bytes: int = 10 << 20
+    """The largest file that one message can carry."""
 
 
 class Listener(Protocol):
@@ -83,6 +85,9 @@ class Listener(Protocol):
     def command(self, interaction: Interaction) -> None: ...
 
     def click(self, interaction: Interaction) -> None: ...
+
+    def form(self, interaction: Interaction) -> Form | Content:
+        """The form behind a button, or what to tell the actor instead. Returns at once."""
 
 
 class Platform(ABC):
@@ -132,6 +137,19 @@ class Platform(ABC):
 
     def open_thread(self, place: Place, title: str) -> None:  # noqa: B027
         """Make a place given by `thread_from` exist. Harmless when it does."""
+
+    def rename(self, place: Place, old_title: str, title: str) -> None:  # noqa: B027
+        """Give a thread a new title, unless someone has changed it from `old_title`."""
+
+    def archive(self, place: Place) -> None:  # noqa: B027
+        """Put a thread away, where the platform has a way to."""
+
+    def fetch(self, attachment: Attachment, file: BinaryIO) -> None:
+        """Write an attachment to a file, piece by piece, and never more than its stated size."""
+        raise Refused("this platform has no attachments")
+
+    def offer(self, commands: Sequence[CommandHint]) -> None:  # noqa: B027
+        """Replace the platform's menu of commands, in the background. Those that come last may be left out."""
 
     def mark(self, place: Place, message_id: str, waiting: bool) -> None:  # noqa: B027
         """Put ⏳ on a message or take it off. Harmless when repeated."""

@@ -60,6 +60,10 @@ class Attachment:
     size: int
     path: str = ""
     """Where it is on this machine, or will be once it has been fetched."""
+    source: str = ""
+    """What the platform's `fetch` needs to get it."""
+    is_prompt: bool = False
+    """Whether the chat client made it out of a message that was too long."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -72,6 +76,9 @@ class Incoming:
     text: str
     sent_at: float
     mentions_bot: bool = False
+    files: tuple[Attachment, ...] = ()
+    reply_to: str = ""
+    """The id of the message that it answers, where the platform has such replies."""
 
     @property
     def key(self) -> str:
@@ -84,15 +91,58 @@ class Button:
     action: str
     """The name of a button handler, a colon and its argument; at most 90 characters."""
     style: Literal["plain", "primary", "danger"] = "plain"
+    opens_form: bool = False
+    """Whether the action names a form, which the adapter gets from `Listener.form`."""
+
+
+@dataclass(frozen=True, slots=True)
+class Option:
+    label: str
+    value: str
+    """At most 100 characters."""
+    description: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class Menu:
+    """A choice among at most 25 options. It comes back as a click on `action`, with the chosen values."""
+
+    action: str
+    options: tuple[Option, ...]
+    placeholder: str = "Choose"
+    is_multiple: bool = False
+
+    @classmethod
+    def from_json(cls, data: dict[str, Any]) -> Self:
+        options: dict[str, Any] = {"options": tuple(Option(**option) for option in data["options"])}
+        return cls(**data | options)
+
+
+@dataclass(frozen=True, slots=True)
+class FormField:
+    label: str
+    kind: Literal["line", "text", "files"] = "line"
+    initial: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class Form:
+    """A dialog that only its opener sees. It comes back as a click on `action`, with a value for each text field."""
+
+    title: str
+    action: str
+    fields: tuple[FormField, ...]
 
 
 @dataclass(frozen=True, slots=True)
 class Upload:
     name: str
-    text: str
+    text: str = ""
+    path: str = ""
+    """A file in the data directory to send instead of `text`."""
 
     def open(self) -> BinaryIO:
-        return io.BytesIO(self.text.encode())
+        return open(self.path, "rb") if self.path else io.BytesIO(self.text.encode())
 
 
 @dataclass(frozen=True, slots=True)
@@ -106,19 +156,24 @@ class Content:
     buttons: tuple[Button, ...] = ()
     upload: Upload | None = None
     """A message with an upload is never edited."""
+    menu: Menu | None = None
+    notify: tuple[str, ...] = ()
+    """The ids of people to mention. They are notified when the message is first posted."""
 
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> Self:
         nested: dict[str, Any] = {
             "buttons": tuple(Button(**button) for button in data["buttons"]),
             "upload": data["upload"] and Upload(**data["upload"]),
+            "menu": data["menu"] and Menu.from_json(data["menu"]),
+            "notify": tuple(data["notify"]),
         }
         return cls(**data | nested)
 
 
 @dataclass(frozen=True, slots=True)
 class Interaction:
-    """A slash command or a click. The adapter has acknowledged it, or is doing so."""
+    """A slash command, a click, a choice or a form's submission. The adapter has acknowledged it, or is doing so."""
 
     place: Place
     actor: Actor
@@ -126,6 +181,8 @@ class Interaction:
     argument: str
     reply: Callable[[Content], None]
     """Answer so that only the actor sees it."""
+    values: tuple[str, ...] = ()
+    files: tuple[Attachment, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,15 +1,19 @@
 """Tell a typed command from a prompt that only looks like one, such as `.env is missing` or `/etc/hosts`."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable
 
 from roadie.plugin import Command
 
-_TYPED = re.compile(r"[./]([\w-]{1,64})(?:\s+(.*))?", re.DOTALL)
+_TYPED = re.compile(r"[./]([\w:-]{1,64})(?:\s+(.*))?", re.DOTALL)
+_SHELL = re.compile(r"!(?![!?\[]) ?(\S.*)", re.DOTALL)  # But not `!!`, `!?` or an image in Markdown.
 
 
-def parse(text: str, commands: Mapping[str, Command]) -> tuple[Command, str] | None:
-    if not (found := _TYPED.fullmatch(text.strip())):
+def parse(text: str, find: Callable[[str], Command | None]) -> tuple[Command, str] | None:
+    if shell := _SHELL.fullmatch(text.strip()):
+        command, argument = find("run-shell-command"), shell[1]
+    elif typed := _TYPED.fullmatch(text.strip()):
+        command, argument = find(typed[1].lower()), typed[2] or ""
+    else:
         return None
-    command, argument = commands.get(found[1].lower()), found[2] or ""
     return (command, argument) if command and (command.argument or not argument) else None

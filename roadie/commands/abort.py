@@ -12,7 +12,8 @@ def register(roadie: Roadie) -> None:
 
 def _abort(call: Call) -> Answer:
     waiting = sum(len(it.waiting) for it in call.roadie.sessions.running(call.place))
-    if not turns.abort(call.roadie, call.actor, call.place):
+    chores = turns.stop_chores(call.roadie, call.actor, call.place)
+    if not turns.abort(call.roadie, call.actor, call.place) and not chores:
         return "Nothing is running here."
     return f"Stopped. Next: {count(waiting, 'waiting message')}." if waiting else "Stopped."
 

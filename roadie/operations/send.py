@@ -12,23 +12,34 @@ from roadie.plugin import Roadie
 from roadie.redaction import well_formed
 from roadie.sessions.inbox import Arrival
 from roadie.sessions.registry import Submission
-from roadie.store.models import Message, Outcome, Session
+from roadie.store.models import Kind, Message, Outcome, Session
 from roadie.wording import clip
 
 ECHO_LENGTH = 1200
 
 
 @needs(Capability.SESSIONS)
-def send(roadie: Roadie, grant: Grant, prompt: str, key: str = "", files: tuple[Attachment, ...] = ()) -> Message:
-    """Start a session in a channel, or continue one in a thread. Repeating a key changes nothing."""
+def send(
+    roadie: Roadie,
+    grant: Grant,
+    prompt: str,
+    key: str = "",
+    files: tuple[Attachment, ...] = (),
+    kind: Kind = Kind.PROMPT,
+    chat_id: str = "",
+) -> Message:
+    """Start a session in a channel, or continue one in a thread. Repeating a key changes nothing.
+
+    With the `chat_id` of a typed command that it comes from, the prompt is not shown again.
+    """
     limits.check_prompt(prompt)
     limits.check_files([file.size for file in files])
-    if not (prompt := well_formed(prompt).strip()):
+    if not (prompt := well_formed(prompt).strip()) and kind != Kind.COMPACT:
         raise UsageError("The prompt is empty.")
-    arrival = Arrival("send", key or secrets.token_hex(8), grant.place, grant.actor, prompt, files=files)
+    arrival = Arrival("send", key or secrets.token_hex(8), grant.place, grant.actor, prompt, chat_id, files, kind)
     note = " · ".join([f"Sent by {grant.actor.name}", *(file.name for file in files)])
     echo = Content(clip(roadie.workshop.redact(prompt), ECHO_LENGTH), note)
-    message = roadie.sessions.submit(Submission(arrival, grant, echo=echo))
+    message = roadie.sessions.submit(Submission(arrival, grant, echo=None if chat_id else echo))
     assert message
     if message.outcome == Outcome.REFUSED:
         raise RoadieError(message.answer)

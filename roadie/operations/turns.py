@@ -23,6 +23,11 @@ def abort(roadie: Roadie, grant: Grant, run_id: str = "") -> Conversation | None
 
 
 @needs(Capability.SESSIONS)
+def stop_chores(roadie: Roadie, grant: Grant) -> int:
+    return roadie.workshop.chores.stop(grant.place)
+
+
+@needs(Capability.SESSIONS)
 def start_over(roadie: Roadie, grant: Grant) -> bool:
     """Leave a thread's session behind. Returns whether there was one."""
     if session := roadie.sessions.current(grant.place):

@@ -16,11 +16,17 @@ class Progress:
     """What each running call is doing, by its id."""
     activity: str = ""
     """What is happening instead of a step of the model, such as a retry."""
+    requests: int = 0
+    subagents: dict[str, str] = field(default_factory=dict)
+    """What each one is doing, by its session's id."""
 
     def status(self, elapsed_s: float) -> str:
-        running = list(self.tools.values())
+        if self.requests:
+            return "Waiting for an answer"
+        running = list((self.subagents or self.tools).values())
         doing = self.activity or (running[-1] if running else "Working")
         more = f"+{len(running) - 1} more" if len(running) > 1 else ""
+        more = count(len(running), "subagent") if self.subagents else more
         elapsed = duration(elapsed_s) if elapsed_s >= 10 else f"{int(elapsed_s)}s"
         tools = count(self.tool_count, "tool call") if self.tool_count else ""
         return _join(one_line(doing, 90), more, elapsed, tools, self._context)

@@ -59,7 +59,9 @@ class TurnView:
                 progress.activity = ""
             case events.ToolStarted(call):
                 progress.tool_count += 1
-                progress.tools[call.id] = self._redact(f"{call.name}: {call.subject}")
+                progress.tools[call.id] = (
+                    call.name if call.kind == "bridge" else self._redact(f"{call.name}: {call.subject}")
+                )
             case events.ToolEnded(call_id):
                 progress.tools.pop(call_id, None)
             case events.Usage(model, tokens, window):
@@ -70,6 +72,10 @@ class TurnView:
                 progress.activity = self._redact(f"Retrying after {reason}")
             case events.Compacting(is_active):
                 progress.activity = "Compacting the conversation" if is_active else ""
+        self.touch()
+
+    def touch(self) -> None:
+        """Something has changed, and is shown when the next edit is due."""
         if self._drawn_at:
             self._draw_at = min(self._draw_at, self._drawn_at + self._platform.abilities.edit_interval_s)
 
@@ -81,7 +87,7 @@ class TurnView:
             self._outbox.show(draft, after=self._reply.take_finished())
             self._shows_text = self._reply.has_text
             self._typing_at, self._drawn_at = math.inf, now
-            self._draw_at = now + (5 if now - self._started_at < 60 else 15)
+            self._draw_at = now + (3600 if self.progress.requests else 5 if now - self._started_at < 60 else 15)
         elif now >= self._typing_at:
             self._typing_at = math.inf
             gevent.spawn(self._show_typing)
@@ -94,7 +100,7 @@ class TurnView:
         """Finish the open message, so that what comes next appears below whatever has been said meanwhile."""
         self.end_step()
         self._reply.close()
-        self._shows_text, self._drawn_at = False, 0
+        self._shows_text, self._drawn_at, self._typing_at = False, 0, math.inf
         self._draw_at = time.monotonic() + STATUS_AFTER_S
         return self._reply.take_finished()
 

@@ -18,7 +18,7 @@ import gevent
 from gevent.event import Event
 from gevent.pool import Group
 
-from roadie import __version__, commands
+from roadie import __version__
 from roadie.access.channel_file import ChannelFile
 from roadie.access.gate import Gate
 from roadie.agents.backend import Backend
@@ -30,7 +30,7 @@ from roadie.hooks import Hooks
 from roadie.plugin import Roadie
 from roadie.redaction import Redactor
 from roadie.replies.outbox import Outbox
-from roadie.service import catalogue, handlers, lifecycle, logs, paths, pruning, spool, upkeep
+from roadie.service import catalogue, extensions, handlers, lifecycle, logs, paths, pruning, spool
 from roadie.service.control import Control, Handler
 from roadie.service.lock import Lock
 from roadie.service.reception import Reception
@@ -39,6 +39,7 @@ from roadie.service.supervisor import Supervisor
 from roadie.service.terminals import Terminals
 from roadie.sessions.context import Workshop
 from roadie.sessions.inbox import Inbox
+from roadie.sessions.requests import Requests
 from roadie.sessions.tokens import TurnTokens
 from roadie.store.database import Database
 
@@ -149,7 +150,8 @@ class Service:
         by_id = {platform.id: platform for platform in (*platforms, terminal)}
         outbox = Outbox(database, by_id, self._redact)
         undo.callback(lambda: outbox.stop(0 if self._failure else SEND_GRACE_S))
-        backends = self._start_backends(undo)
+        ledger = ProcessLedger(settings.data_dir)
+        backends = self._start_backends(ledger, undo)
         workshop = Workshop(
             database=database,
             inbox=Inbox(database, outbox),
@@ -157,6 +159,8 @@ class Service:
             gate=Gate(channel_file, by_id),
             hooks=Hooks(),
             tokens=TurnTokens(),
+            requests=Requests(database, outbox, self._redact),
+            ledger=ledger,
             redact=self._redact,
             platforms=by_id,
             backends={backend.id: backend for backend in backends},
@@ -165,10 +169,12 @@ class Service:
             resume_interrupted=settings.switch("ROADIE_RESUME_INTERRUPTED", True),
             is_managed=settings.switch("ROADIE_MANAGED", False),
             restart=self.restart,
+            long_turn_s=settings.number("ROADIE_NOTIFY_AFTER", 60),
+            environment=settings.agent_environment(),
         )
         roadie = Roadie(workshop)
         undo.callback(roadie.sessions.stop)
-        commands.register(roadie)
+        extensions.register_built_ins(roadie)
         outbox.recover()
         roadie.sessions.recover()
 
@@ -188,9 +194,8 @@ class Service:
         )
         self._keep(partial(self._finish_starting, roadie))
 
-    def _start_backends(self, undo: ExitStack) -> list[Backend]:
+    def _start_backends(self, ledger: ProcessLedger, undo: ExitStack) -> list[Backend]:
         _offer_command(self._settings.data_dir / paths.BIN)
-        ledger = ProcessLedger(self._settings.data_dir)
         if leftovers := ledger.stop_all():
             log.info("stopped %d processes left by the last run", leftovers)
         undo.callback(ledger.stop_all)

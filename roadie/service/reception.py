@@ -8,16 +8,17 @@ from functools import partial
 from roadie import limits
 from roadie.access.gate import Denied, Grant
 from roadie.chat.platform import Platform
-from roadie.chat.types import Content, Incoming, Interaction
+from roadie.chat.types import Content, Form, Incoming, Interaction
 from roadie.commands._parsing import parse
-from roadie.errors import OWN_FAULT, RoadieError
-from roadie.plugin import Call, Handler, Roadie
+from roadie.errors import RoadieError
+from roadie.plugin import Call, Roadie
 from roadie.redaction import well_formed
+from roadie.service import calls
 from roadie.service.pairing import Pairings
+from roadie.sessions import attachments
 from roadie.sessions.catch_up import CatchUp
-from roadie.sessions.inbox import Arrival, Settlement
+from roadie.sessions.inbox import Arrival
 from roadie.sessions.registry import Submission
-from roadie.store.models import Message, Outcome
 from roadie.wording import duration
 
 log = logging.getLogger(__name__)
@@ -41,11 +42,13 @@ class Reception:
             self.catch_up.heard(incoming)
 
     def command(self, interaction: Interaction) -> None:
-        command = self._roadie.commands.get(interaction.name.lower() or "help")
-        self._interact(interaction, command.run if command else _unknown, otherwise="Done.")
+        calls.slash(self._roadie, interaction)
 
     def click(self, interaction: Interaction) -> None:
-        self._interact(interaction, self._roadie.buttons.get(interaction.name, _unknown), otherwise="")
+        calls.click(self._roadie, interaction)
+
+    def form(self, interaction: Interaction) -> Form | Content:
+        return calls.form(self._roadie, interaction)
 
     def _receive(self, incoming: Incoming, acknowledge: Callable[[], object] = lambda: None) -> bool:
         """Returns whether the message was in a project channel, and so has been stored."""
@@ -58,7 +61,9 @@ class Reception:
             acknowledge()
             return False
         text = well_formed(incoming.text).strip()
-        arrival = Arrival(incoming.place.platform, incoming.key, incoming.place, incoming.actor, text, incoming.id)
+        files = attachments.assign_paths(incoming.files, self._roadie.workshop.data_dir)
+        place = incoming.place
+        arrival = Arrival(place.platform, incoming.key, place, incoming.actor, text, incoming.id, files)
         try:
             follow_up = self._store(incoming, arrival, self._roadie.gate.check(incoming.actor, incoming.place))
         except Denied:
@@ -74,10 +79,10 @@ class Reception:
 
     def _store(self, incoming: Incoming, arrival: Arrival, grant: Grant) -> Callable[[], None] | None:
         """Returns what is left to do once the message has been acknowledged."""
-        text = arrival.text or ("/help" if incoming.mentions_bot else "")
-        typed = None if incoming.actor.is_bot else parse(text, self._roadie.commands)
+        text = arrival.text or ("/help" if incoming.mentions_bot and not arrival.files else "")
+        typed = None if incoming.actor.is_bot else parse(text, partial(self._roadie.find_command, grant=grant))
         may_start = incoming.mentions_bot or grant.policy.respond == "always"
-        if not typed and not arrival.text:
+        if not (typed or arrival.text or arrival.files):
             self._roadie.sessions.decline(arrival)
         elif obstacle := self._obstacle(incoming):
             is_for_us = typed or may_start or (incoming.place.thread and self._roadie.sessions.current(incoming.place))
@@ -86,7 +91,9 @@ class Reception:
             self._roadie.sessions.submit(Submission(arrival, grant, may_start))
         elif stored := self._roadie.database.run(partial(self._inbox.begin_command, arrival)):
             command, argument = typed
-            return partial(self._run_typed, stored, command.run, argument)
+            origin = {"chat_id": incoming.id, "reply_to": incoming.reply_to}
+            call = Call(self._roadie, arrival.actor, arrival.origin, argument, (), arrival.files, **origin)
+            return partial(calls.typed, stored, command, call)
         return None
 
     def _obstacle(self, incoming: Incoming) -> str:
@@ -97,39 +104,7 @@ class Reception:
             )
         try:
             limits.check_prompt(incoming.text)
+            attachments.check(incoming.files)
         except RoadieError as error:
             return str(error)
         return ""
-
-    def _run_typed(self, stored: Message, handler: Handler, argument: str) -> None:
-        content, outcome = _answer(handler, Call(self._roadie, stored.actor, stored.place, argument))
-        posts = self._roadie.outbox.compose(stored.place, content) if content else []
-
-        def settle() -> None:
-            self._roadie.outbox.add(*posts)
-            self._inbox.settle([stored], Settlement(outcome, ""))
-
-        self._roadie.database.run(settle)
-
-    def _interact(self, interaction: Interaction, handler: Handler, otherwise: str) -> None:
-        call = Call(self._roadie, interaction.actor, interaction.place, well_formed(interaction.argument).strip())
-        content, _ = _answer(handler, call)
-        if content or otherwise:
-            for part in self._roadie.outbox.fit(call.place, content or Content(otherwise)):
-                interaction.reply(part)
-
-
-def _answer(handler: Handler, call: Call) -> tuple[Content | None, Outcome]:
-    try:
-        call.roadie.gate.check(call.actor, call.place)
-        answer = handler(call)
-    except RoadieError as error:
-        return Content(f"⚠️ {error}"), Outcome.FAILED
-    except Exception:
-        log.exception("a command failed in %s", call.place)
-        return Content(f"⚠️ {OWN_FAULT}"), Outcome.FAILED
-    return Content(answer) if isinstance(answer, str) else answer, Outcome.COMPLETED
-
-
-def _unknown(call: Call) -> str:
-    return "I do not know that command. `help` lists them."

@@ -1,18 +1,22 @@
 """What sessions work with, and what they tell the hooks."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from roadie.access.gate import Gate
 from roadie.agents.backend import Backend
+from roadie.agents.processes import ProcessLedger
 from roadie.chat.platform import Platform
 from roadie.chat.types import Actor
 from roadie.hooks import Hooks
 from roadie.redaction import Redactor
 from roadie.replies.outbox import Outbox
+from roadie.sessions.chores import Chores
 from roadie.sessions.inbox import Inbox
+from roadie.sessions.requests import Requests
 from roadie.sessions.tokens import TurnTokens
+from roadie.sessions.tools import BridgeTool
 from roadie.store.database import Database
 
 
@@ -24,6 +28,8 @@ class Workshop:
     gate: Gate
     hooks: Hooks
     tokens: TurnTokens
+    requests: Requests
+    ledger: ProcessLedger
     redact: Redactor
     platforms: Mapping[str, Platform]
     backends: Mapping[str, Backend]
@@ -35,11 +41,17 @@ class Workshop:
     """Whether the host, and not Roadie, owns the installation."""
     restart: Callable[[], None]
     """As SIGUSR2 does. Raises `UsageError` instead if the service could not come back."""
+    long_turn_s: float
+    """A turn that lasts longer notifies its author when it ends."""
+    environment: Mapping[str, str]
+    """What agents and the commands run for people start with."""
+    tools: dict[str, BridgeTool] = field(default_factory=dict)
+    chores: Chores = field(default_factory=Chores)
 
 
 @dataclass(frozen=True)
 class TurnContext:
-    """Given to `session_idle` and `session_error` actions."""
+    """Given to the `session_…` and `child_session_…` actions."""
 
     session_id: str
     platform: str
@@ -50,3 +62,9 @@ class TurnContext:
     outcome: str
     text: str
     """The answer, or what went wrong."""
+    parent_session_id: str = ""
+
+    @property
+    def status(self) -> str:
+        """For a child session: running, completed or error."""
+        return self.outcome

@@ -9,14 +9,13 @@ from gevent.event import Event
 from gevent.queue import Empty
 
 from roadie.agents import events
-from roadie.agents.backend import Verdict
 from roadie.chat.platform import ChatError
 from roadie.chat.types import Actor, Place
 from roadie.errors import RoadieError
 from roadie.promise import Promise
 from roadie.replies import posts
 from roadie.sessions.context import Workshop
-from roadie.sessions.seat import Seat, spec_for
+from roadie.sessions.seat import Seat
 from roadie.sessions.turn import Turn
 from roadie.store.database import StorageFailure
 from roadie.store.models import Message, Session
@@ -34,11 +33,10 @@ class Conversation:
         self, workshop: Workshop, session: Session, may_run: Event, on_leave: Callable[["Conversation"], None]
     ) -> None:
         self.session = session
-        self.turn: Turn | None = None
         self.place: Promise[Place] = Promise()
         """Set once the session has a thread."""
         self._workshop = workshop
-        self._seat = Seat(workshop, session, self._permit)
+        self._seat = Seat(workshop, session)
         self._speakers = [session.owner]
         self._is_leaving = False
         self._greenlet = gevent.spawn(self._live, may_run, on_leave)
@@ -47,9 +45,12 @@ class Conversation:
     def waiting(self) -> list[Message]:
         return list(self._seat.waiting)
 
+    @property
+    def turn(self) -> Turn | None:
+        return self._seat.turn
+
     def enqueue(self, message: Message) -> None:
-        self._seat.waiting.append(message)
-        self._seat.mailbox.put(None)
+        self._seat.enqueue(message)
 
     def abort(self, actor: Actor) -> bool:
         """Stop the running turn, if there is one. Waiting messages run next."""
@@ -140,14 +141,12 @@ class Conversation:
 
     def _run(self, turn: Turn) -> None:
         is_first = not self.session.native_id
-        self.turn = turn
+        self._seat.turn = turn
         try:
             turn.run()
         finally:
-            self.turn = None
+            self._seat.turn = None
         self._speakers = [grant.actor for grant in turn.grants]
         if is_first:  # This session may have used the one that was opened ahead of need.
-            gevent.spawn(self._workshop.backends[self.session.backend].prepare, spec_for(turn.grants[0].policy))
-
-    def _permit(self, call: events.ToolCall) -> Verdict:
-        return self.turn.permit(call) if self.turn else Verdict("No turn is running.")
+            backend = self._workshop.backends[self.session.backend]
+            gevent.spawn(backend.prepare, turn.spec)

@@ -15,8 +15,9 @@ from roadie.chat.types import Actor, Attachment, Place
 from roadie.promise import Promise
 from roadie.replies import posts
 from roadie.replies.outbox import Outbox
+from roadie.sessions import prompts
 from roadie.store.database import Database
-from roadie.store.models import Line, Message, Outcome, Session, Stage
+from roadie.store.models import Kind, Line, Message, Outcome, Session, Stage
 
 UNSETTLED = Message.stage.in_([Stage.STORED, Stage.HANDED, Stage.SEEN])
 
@@ -32,6 +33,7 @@ class Arrival:
     text: str = ""
     chat_id: str = ""
     files: tuple[Attachment, ...] = ()
+    kind: Kind = Kind.PROMPT
 
 
 @dataclass(frozen=True, slots=True)
@@ -86,10 +88,16 @@ class Inbox:
             return refuse(answer=f"That is {streak - 1} messages from bots in a row. I will wait for a person.")
         if ahead > limits.WAITING_MESSAGES:
             return refuse(answer=f"{limits.WAITING_MESSAGES} messages are already waiting here, so I did not take it.")
+        if arrival.kind == Kind.CONTEXT:
+            kept = self._insert(arrival, session_id=session.id, stage=Stage.SETTLED, outcome=Outcome.COMPLETED)
+            said = prompts.with_files(arrival.text, arrival.files)
+            Line.insert(session_id=session.id, speaker=arrival.actor.name, text=said, is_unseen=True).execute()
+            return kept
         is_marked = bool(ahead and arrival.chat_id)
         if is_marked:
             self._outbox.add(posts.mark(arrival.origin, arrival.chat_id, waiting=True))
-        return self._insert(arrival, text=arrival.text, files=arrival.files, session_id=session.id, is_marked=is_marked)
+        content = {"text": arrival.text, "files": arrival.files, "kind": arrival.kind}
+        return self._insert(arrival, session_id=session.id, is_marked=is_marked, **content)
 
     def hand(self, message: Message) -> None:
         Message.update(stage=Stage.HANDED).where(Message.id == message.id).execute()
@@ -97,9 +105,26 @@ class Inbox:
     def see(self, messages: list[Message]) -> None:
         Message.update(stage=Stage.SEEN).where(_among(messages)).execute()
         for message in messages:
-            if not message.interruptions:
-                Line.insert(session_id=message.session_id, speaker=message.actor.name, text=message.text).execute()
+            if not message.interruptions and message.kind != Kind.COMPACT:
+                origin = {"session_id": message.session_id, "inbox_id": message.id, "chat_id": message.chat_id}
+                Line.insert(speaker=message.actor.name, text=message.text, **origin).execute()
         self._unmark(messages)
+
+    def rewrite(self, message: Message) -> None:
+        """Store a message's text and files as they are after fetching."""
+        message.save(only=[Message.text, Message.files])
+        Line.update(text=message.text).where(_line_of(message)).execute()
+
+    def note_point(self, message: Message, point: str) -> None:
+        Line.update(point=point).where(_line_of(message) & (Line.point == "")).execute()
+
+    def unseen_context(self, session_id: str) -> list[Line]:
+        lines = Line.select().where((Line.session_id == session_id) & Line.is_unseen).order_by(Line.id.desc())
+        return list(lines.limit(prompts.CONTEXT_LINES))[::-1]
+
+    def see_context(self, last: Line) -> None:
+        so_far = (Line.session_id == last.session_id) & Line.is_unseen & (Line.id <= last.id)
+        Line.update(is_unseen=False).where(so_far).execute()
 
     def requeue(self, messages: list[Message]) -> None:
         """Put back messages whose run was cut off."""
@@ -133,3 +158,7 @@ def new_id() -> str:
 
 def _among(messages: Iterable[Message]) -> Any:
     return Message.id.in_([message.id for message in messages])
+
+
+def _line_of(message: Message) -> Any:
+    return (Line.session_id == message.session_id) & (Line.inbox_id == message.id)

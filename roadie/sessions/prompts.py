@@ -2,8 +2,9 @@
 
 from collections.abc import Sequence
 
-from roadie.chat.types import Actor
-from roadie.store.models import Line, Message
+from roadie.agents.backend import Prompt
+from roadie.chat.types import Actor, Attachment
+from roadie.store.models import Kind, Line, Message
 from roadie.wording import clip, one_line
 
 INSTRUCTIONS = """\
@@ -14,25 +15,36 @@ your tool calls' output nor your files, so quote what matters."""
 
 HISTORY_LINES = 30
 HISTORY_LINE_LENGTH = 1500
+CONTEXT_LINES = 100
+CONTEXT_LINE_LENGTH = 20_000
 
 
-def for_turn(messages: Sequence[Message], history: Sequence[Line] = ()) -> str:
-    paragraphs = []
+def for_turn(messages: Sequence[Message], history: Sequence[Line] = (), context: Sequence[Line] = ()) -> Prompt:
+    first, paragraphs = messages[0], []
     if history:
         said = (f"{line.speaker or 'You'}: {clip(line.text, HISTORY_LINE_LENGTH)}" for line in history)
         paragraphs += ["[Roadie: your earlier session in this thread is lost. This is how it ended.]", *said]
-    if messages[0].interruptions:
+    if context:
+        said = (f"{line.speaker}: {clip(line.text, CONTEXT_LINE_LENGTH)}" for line in context)
+        paragraphs += [
+            "[Roadie: this happened in the thread meanwhile. It is context, and asks nothing of you.]",
+            *said,
+        ]
+    if first.interruptions:
         paragraphs.append(
             "[Roadie: your work on what follows was interrupted by a restart, and any command that was running was "
             "killed. Check what is already done before you repeat a step, above all one that restarts Roadie. "
             "Then carry on and give your answer in full.]"
         )
-    return "\n\n".join([*paragraphs, *map(_message, messages)])
+    files = tuple(file.path for message in messages for file in message.files)
+    if first.kind == Kind.AGENT_COMMAND and len(messages) == 1:
+        return Prompt(first.id, "\n\n".join([*paragraphs, _sender(first.actor)]), files, command=first.text)
+    said = (f"{_sender(message.actor)}\n{with_files(message.text, message.files)}" for message in messages)
+    return Prompt(first.id, "\n\n".join([*paragraphs, *said]), files)
 
 
-def _message(message: Message) -> str:
-    files = (f"[Attached file: {file.path}]" for file in message.files)
-    return "\n".join([_sender(message.actor), message.text, *files])
+def with_files(text: str, files: Sequence[Attachment]) -> str:
+    return "\n".join([text, *(f"[Attached file: {file.path}]" for file in files)]).strip()
 
 
 def _sender(actor: Actor) -> str:

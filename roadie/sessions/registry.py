@@ -17,7 +17,7 @@ from roadie.sessions.context import Workshop
 from roadie.sessions.conversation import Conversation, opening_key
 from roadie.sessions.inbox import UNSETTLED, Arrival, Settlement, new_id
 from roadie.sessions.interruption import Interruption
-from roadie.sessions.seat import spec_for
+from roadie.sessions.profiles import spec_for
 from roadie.store.models import Message, Outcome, Run, Session, Stage
 from roadie.wording import one_line
 
@@ -79,7 +79,7 @@ class Sessions:
 
     def prepare(self, policy: Policy) -> str:
         """Get ready for a project's next session. Returns what would keep it from working, such as a missing login."""
-        return next(iter(self.workshop.backends.values())).prepare(spec_for(policy))
+        return next(iter(self.workshop.backends.values())).prepare(spec_for(self.workshop, policy))
 
     def recover(self) -> None:
         """Take up the runs and the queues that the last process left."""
@@ -93,6 +93,7 @@ class Sessions:
         self._may_run.clear()
         self._heartbeat.kill()
         self._touch_runs()
+        self.workshop.chores.halt()
         for conversation in list(self.live.values()):
             conversation.halt()
 
@@ -142,12 +143,14 @@ class Sessions:
         return place
 
     def _title(self, arrival: Arrival) -> str:
-        return one_line(self.workshop.redact(arrival.text), TITLE_LENGTH) or "New session"
+        text = arrival.text or ", ".join(file.name for file in arrival.files if not file.is_prompt)
+        return one_line(self.workshop.redact(text), TITLE_LENGTH) or "New session"
 
     def _enqueue(self, session: Session, message: Message) -> None:
         if session.id not in self.live:
             self.live[session.id] = Conversation(self.workshop, session, self._may_run, self._leave)
-        self.live[session.id].enqueue(message)
+        if message.stage != Stage.SETTLED:
+            self.live[session.id].enqueue(message)
 
     def _leave(self, conversation: Conversation) -> None:
         del self.live[conversation.session.id]

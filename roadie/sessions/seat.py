@@ -1,54 +1,89 @@
 """What a live session keeps from one turn to the next: its queue, its open agent and that agent's events."""
 
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
+import gevent
 from gevent.event import Event
 from gevent.queue import Queue
 
 from roadie.access.gate import Grant
-from roadie.access.policy import Policy
 from roadie.agents import events
 from roadie.agents.backend import AgentSession, SessionSpec, Verdict
 from roadie.errors import RoadieError
-from roadie.sessions import prompts
+from roadie.sessions import attachments, prompts
 from roadie.sessions.context import Workshop
 from roadie.sessions.inbox import Settlement
+from roadie.sessions.requests import Ask
+from roadie.sessions.tools import ToolUse
 from roadie.store.models import Line, Message, Outcome, Session
+from roadie.wording import literal
 
-
-def spec_for(policy: Policy) -> SessionSpec:
-    return SessionSpec(policy.directory, prompts.INSTRUCTIONS, policy.model)
+if TYPE_CHECKING:
+    from roadie.sessions.turn import Turn
 
 
 class Seat:
-    def __init__(self, workshop: Workshop, session: Session, permit: Callable[[events.ToolCall], Verdict]) -> None:
+    """It is the agent's `Supervisor`, and passes what needs a person's rights on to the running turn."""
+
+    def __init__(self, workshop: Workshop, session: Session) -> None:
         self.workshop = workshop
         self.session = session
         self.waiting: deque[Message] = deque()
-        self.mailbox: Queue[events.Event | Event | None] = Queue()
-        """The agent's events; None only wakes the reader."""
-        self._permit = permit
+        self.mailbox: Queue[events.Event | Callable[[], object] | None] = Queue()
+        """The agent's events, and work that must keep its place among them; None only wakes the reader."""
+        self.turn: Turn | None = None
         self.agent: AgentSession | None = None
         self._spec: SessionSpec | None = None
+        self._fetching: dict[int, gevent.Greenlet[..., None]] = {}
 
     def report(self, event: events.Event) -> None:
         self.mailbox.put(event)
 
     def permit(self, call: events.ToolCall) -> Verdict:
-        # Events that came before the call may change who is speaking, so it waits its turn behind them.
-        reached = Event()
-        self.mailbox.put(reached)
-        reached.wait()
-        return self._permit(call)
+        return turn.permit(call) if (turn := self._turn_by_now()) else Verdict("No turn is running.")
+
+    def use_tool(self, call_id: str, name: str, arguments: Mapping[str, Any]) -> str:
+        if not (turn := self.turn):
+            raise RoadieError("No turn is running.")
+        return self.workshop.tools[name].run(ToolUse(turn, arguments, call_id))
+
+    def ask(self, question: events.Question) -> tuple[str, ...]:
+        turn = self._turn_by_now()
+        answer = turn.ask(Ask(question)) if turn else self.workshop.requests.ask(self.session.place, Ask(question))
+        return answer.values if answer else ()
+
+    def in_order(self, work: Callable[[], object] = lambda: None) -> None:
+        """Wait until the events so far have been handled, and have the session's own greenlet do `work`."""
+        done = Event()
+        self.mailbox.put(work)
+        self.mailbox.put(done.set)
+        done.wait()
 
     def next_event(self, timeout_s: float) -> events.Event | None:
         """None if there is nothing to hear but something may have changed. Raises `Empty` after the timeout."""
         event = self.mailbox.get(timeout=timeout_s)
-        if isinstance(event, Event):
-            event.set()
+        if callable(event):
+            event()
             return None
         return event
+
+    def enqueue(self, message: Message) -> None:
+        if any(file.source for file in message.files):
+            self._fetching[message.id] = gevent.spawn(self._fetch, message)
+        self.waiting.append(message)
+        self.mailbox.put(None)
+        self.workshop.requests.explain_waiting(self.session.place)
+
+    def is_fetching(self, message: Message) -> bool:
+        return message.id in self._fetching
+
+    def wait_for_files(self, messages: list[Message]) -> None:
+        gevent.joinall([self._fetching[message.id] for message in messages if self.is_fetching(message)])
 
     def admit(self, message: Message) -> Grant | None:
         """The sender's rights as they are now. A waiting message whose sender has lost them is turned away."""
@@ -70,8 +105,7 @@ class Seat:
 
         self.workshop.database.soon(store)
 
-    def open_agent(self, policy: Policy) -> AgentSession:
-        spec = spec_for(policy)
+    def open_agent(self, spec: SessionSpec) -> AgentSession:
         if not (self.agent and self.agent.is_open and spec == self._spec):
             self.close_agent()
             backend = self.workshop.backends[self.session.backend]
@@ -88,7 +122,7 @@ class Seat:
     def forget_agent(self, newest_lines_to_skip: int) -> list[Line]:
         """Give up a session that the agent has lost, and return the recent history to begin a new one with."""
         self.session.native_id = ""
-        lines = Line.select().where(Line.session_id == self.session.id).order_by(Line.id.desc())
+        lines = Line.select().where((Line.session_id == self.session.id) & ~Line.is_unseen).order_by(Line.id.desc())
         recent = lines.offset(newest_lines_to_skip).limit(prompts.HISTORY_LINES)
         history: list[Line] = self.workshop.database.run(lambda: list(recent))[::-1]
         if history:
@@ -100,3 +134,29 @@ class Seat:
         agent, self.agent = self.agent, None
         if agent:
             agent.close()
+
+    def _turn_by_now(self) -> "Turn | None":
+        # Events that came before a question may change who is speaking, so it waits behind them.
+        self.in_order()
+        return self.turn
+
+    def _fetch(self, message: Message) -> None:
+        """A file that cannot be had is reported and left out, and the rest of the message runs."""
+        kept, text = [], message.text
+        try:
+            for file in message.files:
+                try:
+                    attachments.fetch(self.workshop.platforms[message.platform], file)
+                except RoadieError as error:
+                    self.workshop.outbox.say(self.session.place, f"⚠️ {literal(str(error))}", f"file/{file.path}")
+                    text = f"{text}\n[An attached file could not be fetched.]"
+                    continue
+                if file.is_prompt:
+                    text = f"{text}\n\n{Path(file.path).read_text('utf-8-sig', 'replace')}"
+                else:
+                    kept.append(replace(file, source=""))
+            message.text, message.files = text.strip(), tuple(kept)
+            self.workshop.database.soon(partial(self.workshop.inbox.rewrite, message))
+        finally:
+            del self._fetching[message.id]
+            self.mailbox.put(None)

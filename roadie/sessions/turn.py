@@ -7,31 +7,33 @@ same transaction that puts their answer in the outbox.
 import logging
 import time
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from itertools import islice
-from pathlib import Path
 
 import gevent
 from gevent.event import Event
 from gevent.queue import Empty
 
-from roadie.access import rules
 from roadie.access.gate import Grant
 from roadie.agents import events
-from roadie.agents.backend import AgentCrashed, AgentSession, Prompt, SessionLost, Verdict
-from roadie.chat.types import Actor
+from roadie.agents.backend import AgentCrashed, AgentSession, SessionLost, Verdict
+from roadie.chat.types import Actor, Content
 from roadie.errors import OWN_FAULT, RoadieError
 from roadie.replies.posts import Post
 from roadie.replies.progress import Progress
 from roadie.replies.view import TurnView
-from roadie.sessions import prompts
+from roadie.sessions import permits, prompts
 from roadie.sessions.context import TurnContext
 from roadie.sessions.inbox import Settlement, new_id
 from roadie.sessions.interruption import Interruption
+from roadie.sessions.profiles import ProfileContext, profile_for, spec_for
+from roadie.sessions.requests import Answer, Ask
 from roadie.sessions.seat import Seat
-from roadie.sessions.tokens import Bearer
+from roadie.sessions.tokens import Bearer, shell_variables
+from roadie.sessions.tools import Caller
 from roadie.store.database import StorageFailure
-from roadie.store.models import Line, Message, Outcome, Run, Session
+from roadie.store.models import Kind, Line, Message, Outcome, Run, Session
 
 log = logging.getLogger(__name__)
 
@@ -44,7 +46,7 @@ class Turn:
         self.is_over = Event()
         self._seat = seat
         self._workshop = workshop = seat.workshop
-        self._session = session = seat.session
+        self.session = session = seat.session
         self._seen = messages
         self._handed: dict[int, Grant] = {}
         self.grants = grants
@@ -54,7 +56,14 @@ class Turn:
         self._is_responding = False
         self._aborted_by: Actor | None = None
         self._said = ""
-        progress = Progress(session.backend, session.last_model, session.context_tokens, session.context_window)
+        self._points: list[tuple[Message, str]] = []
+        self._context_lines: list[Line] = []
+        self._has_notified = False
+        first = grants[0]
+        self.profile = profile_for(workshop, ProfileContext(first.policy, session.place, first.actor, session.id))
+        self.spec = spec_for(workshop, first.policy, self.profile)
+        agent = "/".join(filter(None, [session.backend, self.profile.agent]))
+        progress = Progress(agent, session.last_model, session.context_tokens, session.context_window)
         platform = workshop.platforms[session.platform]
         self.view = TurnView(self.id, session.place, progress, platform, workshop.outbox, workshop.redact)
 
@@ -85,17 +94,52 @@ class Turn:
                 self._seat.report(events.Ended("aborted"))
         self.is_over.wait()
 
-    def permit(self, call: events.ToolCall) -> Verdict:
+    def permit(self, call: events.ToolCall, callers: tuple[Caller, ...] = ()) -> Verdict:
         """When several people have spoken in a run, the strictest of their rules holds."""
-        project, data_dir = Path(self.grants[0].policy.directory), self._workshop.data_dir
-        for grant in self.grants:
-            if refusal := rules.refusal(call, grant.capabilities, project, data_dir):
-                return Verdict(refusal)
-        return Verdict(environment=self._environment())
+        agents_rules = [self.profile.permissions, *(caller.permissions for caller in callers)]
+        refusal = permits.refusal(self._workshop, self.session, call, self.grants, agents_rules, self.ask)
+        return Verdict(refusal) if refusal else Verdict(environment=self._environment())
+
+    def ask(self, ask: Ask) -> Answer | None:
+        """Put a request below what has been said so far, and wait. It notifies the speaker unless it names others."""
+        self.make_way()
+        self._has_notified = True
+        self.view.progress.requests += 1
+        try:
+            return self._workshop.requests.ask(self.session.place, replace(ask, notify=ask.notify or self._author))
+        finally:
+            self.view.progress.requests -= 1
+            self.redraw()
+
+    def make_way(self) -> None:
+        """From another greenlet: finish the open message, so that what is posted next comes below it."""
+
+        def break_off() -> None:
+            if not self.is_over.is_set():
+                self._note(self.view.end_step())
+                self._workshop.outbox.send(*self.view.break_off())
+
+        self._seat.in_order(break_off)
+
+    def redraw(self) -> None:
+        """From another greenlet: `view.progress` has changed."""
+        self._seat.mailbox.put(self.view.touch)
+
+    def context(self, outcome: str, text: str) -> TurnContext:
+        session, grant = self.session, self.grants[-1]
+        where = (session.id, session.platform, session.channel, session.thread, grant.policy.directory)
+        return TurnContext(*where, grant.actor, outcome, text, session.parent_id)
+
+    @property
+    def _author(self) -> tuple[str, ...]:
+        actor = self.grants[-1].actor
+        return (actor.id,) if actor.platform == self.session.platform and not actor.is_bot else ()
 
     def _begin(self) -> None:
-        Run.insert(id=self.id, session_id=self._session.id).execute()
+        Run.insert(id=self.id, session_id=self.session.id).execute()
         self._workshop.inbox.see(self._seen)
+        if self._seen and self._seen[0].kind != Kind.COMPACT:
+            self._context_lines = self._workshop.inbox.unseen_context(self.session.id)
 
     def _open(self) -> None:
         """Runs beside `_follow`, so that a slow start shows a status line and can be stopped."""
@@ -104,23 +148,28 @@ class Turn:
         history: list[Line] = []
         try:
             try:
-                agent = self._seat.open_agent(self.grants[0].policy)
+                agent = self._seat.open_agent(self.spec)
             except SessionLost:
                 history = self._seat.forget_agent(newest_lines_to_skip=len(self._seen))
-                agent = self._seat.open_agent(self.grants[0].policy)
+                agent = self._seat.open_agent(self.spec)
         except RoadieError as error:
             self._seat.report(events.Ended("crashed" if isinstance(error, AgentCrashed) else "failed", str(error)))
             return
         except Exception:
             self._seat.report(self._own_failure())
             return
-        if not self._aborted_by:
-            self._agent = agent
-            self.view.progress.model = agent.model
-            agent.prompt(Prompt(self._seen[0].id, prompts.for_turn(self._seen, history)))
+        self._seat.wait_for_files(self._seen)
+        if self._aborted_by:
+            return
+        self._agent = agent
+        self.view.progress.model = agent.model
+        if self._seen[0].kind == Kind.COMPACT:
+            agent.compact(self._seen[0].text)
+        else:
+            agent.prompt(prompts.for_turn(self._seen, history, self._context_lines))
 
     def _own_failure(self) -> events.Ended:
-        log.exception("a turn failed in session %s", self._session.id)
+        log.exception("a turn failed in session %s", self.session.id)
         self._seat.close_agent()
         return events.Ended("failed", OWN_FAULT)
 
@@ -135,13 +184,16 @@ class Turn:
                     return event
                 case events.Responding():
                     self._on_step()
-                case events.Taken(message_id) if message_id in self._handed:
-                    self._take_up(message_id)
+                case events.Taken(message_id, point):
+                    if message_id in self._handed:
+                        self._take_up(message_id)
+                    for message in (message for message in self._seen if message.id == message_id):
+                        self._points.append((message, point))
                 case events.ToolStarted():
                     self._note(self.view.end_step())
                     self._said = ""
                 case events.Notice(text):
-                    self._workshop.outbox.say(self._session.place, text)
+                    self._workshop.outbox.say(self.session.place, text)
             if event:
                 self.view.apply(event)
             if self._is_responding and not self._aborted_by:
@@ -154,16 +206,24 @@ class Turn:
         self._note(self.view.end_step())
         assert self._agent
         self._seat.remember_agent(self._agent)
+        inbox, database = self._workshop.inbox, self._workshop.database
+        while self._points:
+            database.soon(partial(inbox.note_point, *self._points.pop()))
+        if self._context_lines:
+            database.soon(partial(inbox.see_context, self._context_lines[-1]))
+            self._context_lines = []
 
     def _hand_over(self) -> None:
         """Give the agent the waiting messages, in order. They stay in our queue until it has taken them."""
         assert self._agent
         for message in list(islice(self._seat.waiting, len(self._handed), None)):
-            if message.interruptions or not (grant := self._seat.admit(message)):
+            if message.interruptions or message.kind != Kind.PROMPT or self._seat.is_fetching(message):
+                return
+            if not (grant := self._seat.admit(message)):
                 return
             self._handed[message.id] = grant
             self._workshop.database.soon(partial(self._workshop.inbox.hand, message))
-            self._agent.steer(Prompt(message.id, prompts.for_turn([message])))
+            self._agent.steer(prompts.for_turn([message]))
 
     def _take_up(self, message_id: int) -> None:
         message = next(message for message in self._seat.waiting if message.id == message_id)
@@ -186,7 +246,7 @@ class Turn:
     def _note(self, text: str) -> None:
         if text:
             self._said = text
-            self._workshop.database.soon(Line.insert(session_id=self._session.id, speaker="", text=text).execute)
+            self._workshop.database.soon(Line.insert(session_id=self.session.id, speaker="", text=text).execute)
 
     def _end(self, ending: events.Ended) -> None:
         if ending.how == "crashed" and not self._aborted_by:
@@ -197,13 +257,18 @@ class Turn:
             stopped = f"Stopped by {self._aborted_by.name}" if self._aborted_by else "Stopped"
             settlement, finished = Settlement(Outcome.ABORTED, f"{stopped}."), self.view.finish(ending=stopped)
         elif ending.how == "failed":
-            log.warning("a turn failed in session %s: %s", self._session.id, ending.reason)
+            log.warning("a turn failed in session %s: %s", self.session.id, ending.reason)
             settlement = Settlement(Outcome.FAILED, self._workshop.redact(ending.reason))
             finished = self.view.finish(problem=ending.reason)
         else:
             settlement = Settlement(Outcome.COMPLETED, self._said)
             finished = self.view.finish(ending="" if self._said else "Done, with nothing more to say")
-        session, progress = self._session, self.view.progress
+        is_long = time.time() - self.started_at > self._workshop.long_turn_s
+        if is_long and self._author and not self._has_notified and settlement.outcome != Outcome.ABORTED:
+            # Only a new message notifies, and the answer is usually an edit.
+            call = Content("Done." if settlement.outcome == Outcome.COMPLETED else "That failed.", notify=self._author)
+            finished.append(Post(f"{self.id}/over", self.session.place, call))
+        session, progress = self.session, self.view.progress
         session.last_model = progress.model
         session.context_tokens, session.context_window = progress.context_tokens, progress.context_window
         session.active_at = time.time()
@@ -215,14 +280,14 @@ class Turn:
 
         self._commit(store)
         action = "session_error" if settlement.outcome == Outcome.FAILED else "session_idle"
-        self._workshop.hooks.fire(action, self._context(settlement))
+        self._workshop.hooks.fire(action, self.context(settlement.outcome, settlement.answer))
 
     def _interrupt(self, cause: str) -> None:
         finished = self.view.abandon()
 
         def store() -> list[Message]:
             self._workshop.outbox.add(*finished)
-            return Interruption(self._session, self.id, self._seen, cause).record(self._workshop)
+            return Interruption(self.session, self.id, self._seen, cause).record(self._workshop)
 
         self._seat.waiting.extendleft(reversed(self._workshop.database.run(store)))
 
@@ -234,20 +299,6 @@ class Turn:
         self._workshop.database.run(work)
 
     def _environment(self) -> dict[str, str]:
-        actor, session = self.grants[-1].actor, self._session
+        actor, session = self.grants[-1].actor, self.session
         self._token = self._token or self._workshop.tokens.issue(Bearer(actor, session.id))
-        return {
-            "ROADIE_SESSION_ID": session.id,
-            "ROADIE_THREAD_ID": session.thread,
-            "ROADIE_CHANNEL_ID": session.channel,
-            "ROADIE_PERSON_ID": actor.person,
-            "ROADIE_ACTOR_ID": actor.id,
-            "ROADIE_ACTOR_NAME": actor.name,
-            "ROADIE_ACTOR_PLATFORM": actor.platform,
-            "ROADIE_TURN_TOKEN": self._token,
-        }
-
-    def _context(self, settlement: Settlement) -> TurnContext:
-        session, grant = self._session, self.grants[-1]
-        where = (session.id, session.platform, session.channel, session.thread, grant.policy.directory)
-        return TurnContext(*where, grant.actor, settlement.outcome, settlement.answer)
+        return shell_variables(session, actor, self._token)

@@ -89,6 +89,8 @@ class Session(PlacedRow):
     """The backend's own name for the session, once the agent has seen a message in it."""
     is_current = BooleanField(default=True)
     """Whether the next message in its thread continues it."""
+    parent_id = TextField(default="")
+    """For a subagent's session, the one that delegated to it."""
     last_model = TextField(default="")
     context_tokens = IntegerField(default=0)
     context_window = IntegerField(default=0)
@@ -105,6 +107,13 @@ class Stage(StrEnum):
     HANDED = "handed"  # The agent has a copy in its queue.
     SEEN = "seen"  # The model has it.
     SETTLED = "settled"
+
+
+class Kind(StrEnum):
+    PROMPT = "prompt"
+    CONTEXT = "context"  # Starts nothing: the agent is given it with the next prompt.
+    AGENT_COMMAND = "agent command"  # One of the agent's own, such as a prompt template, as `/name arguments`.
+    COMPACT = "compact"
 
 
 class Outcome(StrEnum):
@@ -126,6 +135,7 @@ class Message(PlacedRow):
     """The platform's id for it, if it was written in chat."""
     actor = ActorField()
     text = TextField(default="")
+    kind = TextField(default=Kind.PROMPT)
     files = FilesField(default=())
     session_id = TextField(default="")
     """Empty for a command, and for a message that was ignored or refused."""
@@ -160,6 +170,12 @@ class Line(Row):
     """A person's name; empty for the agent."""
     text = TextField()
     said_at = FloatField(default=time.time)
+    inbox_id = IntegerField(default=0)
+    chat_id = TextField(default="")
+    point = TextField(default="")
+    """The backend's name for the moment just before the model was given it."""
+    is_unseen = BooleanField(default=False)
+    """Context that the model has yet to be given."""
 
 
 class Delivery(PlacedRow):

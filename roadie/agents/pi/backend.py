@@ -3,7 +3,7 @@
 import os
 import time
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import gevent
@@ -12,7 +12,7 @@ from gevent.lock import BoundedSemaphore
 from gevent.pool import Group
 
 from roadie.agents import events
-from roadie.agents.backend import AgentError, AgentSession, Backend, SessionSpec, Supervisor
+from roadie.agents.backend import AgentError, AgentSession, Backend, Offer, SessionSpec, Supervisor
 from roadie.agents.pi import program
 from roadie.agents.pi.host import Host, HostSettings
 from roadie.agents.pi.session import PiSession
@@ -78,7 +78,7 @@ class Pi(Backend):
             )
         if (earlier := self._sessions.pop(native_id, None)) and earlier.crashed_in_turn:
             self._crashes[native_id] += 1
-        session = (not native_id and self._take_spare(spec)) or self._open(spec, native_id)
+        session = (not native_id and self._take_spare(spec)) or self._open(spec, native_id, supervisor)
         if not session.details["usable"]:
             session.close()  # The next message opens it afresh, and so finds a login made in the meantime.
             raise AgentError(self._login_help(session))
@@ -109,6 +109,22 @@ class Pi(Backend):
         session.warm()
         return "" if session.details["usable"] else self._login_help(session)
 
+    def offer(self, spec: SessionSpec) -> Offer:
+        session = self._open(spec, "")
+        try:
+            return session.offer()
+        finally:
+            session.close()
+
+    def fork(self, spec: SessionSpec, native_id: str, point: str) -> str:
+        arguments = {"file": native_id, "cwd": spec.directory, "sessionDir": self._settings.session_dir, "point": point}
+        return str(self._host_for(spec).begin("fork", **arguments).outcome().get("file", ""))
+
+    def complete(self, spec: SessionSpec, text: str, most_tokens: int, timeout_s: float) -> str:
+        request = {"model": spec.model, "instructions": spec.instructions, "text": text}
+        answer = self._host_for(spec).begin("complete", maxTokens=most_tokens, timeoutMs=timeout_s * 1000, **request)
+        return str(answer.outcome()["text"])
+
     def process_ids(self) -> list[int]:
         return [host.pid for host in self._hosts if not host.ending]
 
@@ -118,12 +134,12 @@ class Pi(Backend):
             host.guests.clear()
         gevent.joinall([gevent.spawn(host.stop) for host in self._hosts])
 
-    def _open(self, spec: SessionSpec, native_id: str) -> PiSession:
+    def _open(self, spec: SessionSpec, native_id: str, supervisor: Supervisor | None = None) -> PiSession:
         if self._crashes[native_id] >= CRASHES_BEFORE_ISOLATION:
             reserved_for = native_id
         else:
             reserved_for = spec.directory if _has_own_code(spec.directory) else ""
-        resolved = spec if spec.model else SessionSpec(spec.directory, spec.instructions, self._settings.default_model)
+        resolved = replace(spec, model=spec.model or self._settings.default_model)
         if host := self._host_with_room(reserved_for):
             session = PiSession(host, resolved)
         else:
@@ -131,8 +147,17 @@ class Pi(Backend):
                 host = self._host_with_room(reserved_for) or self._new_host(reserved_for)
                 session = PiSession(host, resolved)
                 host.greet()
+        session.attach(supervisor)
         session.open(native_id, self._settings.session_dir)
         return session
+
+    def _host_for(self, spec: SessionSpec) -> Host:
+        """For a call that needs no session. A project's own host comes first, as it knows the project's providers."""
+        for wanted in (spec.directory, ""):
+            for host, purpose in self._hosts.items():
+                if purpose == wanted and not host.ending:
+                    return host
+        return self._new_host("")
 
     def _host_with_room(self, reserved_for: str) -> Host | None:
         for host, purpose in self._hosts.items():
@@ -155,7 +180,7 @@ class Pi(Backend):
 
     def _take_spare(self, spec: SessionSpec) -> PiSession | None:
         if spare := self._spares.pop(spec, None):
-            if spare.is_fresh(self._inputs(spec.directory)):
+            if spare.is_fresh(self._inputs(spec.directory)) and not spare.session.was_unheard:
                 return spare.session
             spare.session.close()
         return None

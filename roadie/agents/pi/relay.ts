@@ -7,12 +7,13 @@ import { AsyncLocalStorage } from "node:async_hooks";
 import type { ChildProcess } from "node:child_process";
 import { subscribe } from "node:diagnostics_channel";
 import { existsSync } from "node:fs";
+import { readFile } from "node:fs/promises";
 import { join } from "node:path";
 import { setImmediate } from "node:timers/promises";
 import * as pi from "@earendil-works/pi-coding-agent";
 
 type Json = Record<string, any>;
-type Open = { session: pi.AgentSession; running: boolean };
+type Open = { session: pi.AgentSession; running: boolean; input: Promise<unknown> };
 
 const sessions = new Map<number, Open>();
 const opening = new Map<number, Promise<unknown>>();
@@ -34,7 +35,10 @@ function ask(sid: number, type: string, body: Json, signal?: AbortSignal): Promi
 			signal?.removeEventListener("abort", giveUp);
 			resolve(answer);
 		};
-		const giveUp = () => settle({});
+		const giveUp = () => {
+			emit({ sid, type: "withdrawn", question });
+			settle({});
+		};
 		if (signal?.aborted) return giveUp();
 		signal?.addEventListener("abort", giveUp);
 		questions.set(question, settle);
@@ -58,10 +62,50 @@ async function sharedModels(): Promise<pi.ModelRuntime> {
 	return runtime;
 }
 
-/** The extension inside each session: every tool call waits for a verdict, and shells get the turn's variables. */
-function gate(sid: number, cwd: string, settings: pi.SettingsManager): pi.ExtensionFactory {
+/** The dialogs and notices of the user's extensions go to Roadie. The rest of a terminal's interface does nothing. */
+function dialogs(sid: number, silent: pi.ExtensionUIContext): pi.ExtensionUIContext {
+	const dialog = async (body: Json, options?: pi.ExtensionUIDialogOptions) => {
+		const signals = [options?.signal, options?.timeout && AbortSignal.timeout(options.timeout)];
+		return (await ask(sid, "dialog", body, AbortSignal.any(signals.filter((signal) => !!signal)))).value;
+	};
+	return {
+		...silent,
+		select: (title, choices, options) => dialog({ title, choices }, options),
+		confirm: async (title, message, options) => (await dialog({ title, message, confirm: true }, options)) === true,
+		input: (title, message, options) => dialog({ title, message }, options),
+		editor: (title, prefill) => dialog({ title, prefill }),
+		notify: (message) => emit({ sid, type: "notify", message }),
+	};
+}
+
+/** The files that are images, each within the size that providers take. */
+async function images(paths: string[]) {
+	const found = [];
+	for (const path of paths) {
+		const type = await pi.detectSupportedImageMimeTypeFromFile(path).catch(() => null);
+		const image = type && (await pi.resizeImage(await readFile(path), type));
+		if (image) found.push({ type: "image" as const, data: image.data, mimeType: image.mimeType });
+	}
+	return found;
+}
+
+/** The extension inside each session: Roadie's tools, a verdict before every call, and the turn's variables. */
+function gate(sid: number, cwd: string, settings: pi.SettingsManager, tools: Json[]): pi.ExtensionFactory {
 	let env: Json = {};
 	return (api) => {
+		for (const { name, description, parameters } of tools) {
+			api.registerTool({
+				name,
+				label: name,
+				description,
+				parameters,
+				async execute(toolCallId, args, signal) {
+					const { text, error } = await ask(sid, "tool", { toolCallId, name, args }, signal);
+					if (text === undefined) throw new Error(error ?? "Stopped.");
+					return { content: [{ type: "text", text }], details: undefined };
+				},
+			});
+		}
 		const bash = pi.createBashToolDefinition(cwd, {
 			shellPath: settings.getShellPath(),
 			commandPrefix: settings.getShellCommandPrefix(),
@@ -84,7 +128,7 @@ function forward(sid: number, open: Open, event: pi.AgentSessionEvent) {
 		const update = event.assistantMessageEvent;
 		if (update.type === "text_delta") emit({ sid, type: update.type, delta: update.delta });
 	} else if (type === "message_start") {
-		emit({ sid, type, role: event.message.role });
+		emit({ sid, type, role: event.message.role, point: open.session.sessionManager.getLeafId() });
 	} else if (type === "message_end" && event.message.role === "assistant") {
 		const { provider, model, usage, stopReason, errorMessage } = event.message;
 		const window = open.session.model?.contextWindow;
@@ -106,12 +150,24 @@ function opened(sid: number): Open {
 	return open;
 }
 
+/** Reading images takes time, and prompts must not overtake each other. */
+function inOrder<Result>(open: Open, work: () => Promise<Result>): Promise<Result> {
+	return (open.input = open.input.then(work, work));
+}
+
+async function resolve(model: string) {
+	const modelRuntime = await (models ??= sharedModels());
+	const chosen = model ? pi.resolveCliModel({ cliModel: model, modelRuntime }) : undefined;
+	if (chosen?.error) throw new Error(chosen.error);
+	return chosen;
+}
+
 const calls: Record<string, (call: Json) => unknown> = {
 	hello: () => ({ version: pi.VERSION }),
 
 	answer: ({ question, answer }) => questions.get(question)?.(answer),
 
-	async open({ sid, cwd, file, sessionDir, model, instructions, resources }) {
+	async open({ sid, cwd, file, sessionDir, model, thinking, instructions, resources, tools }) {
 		const sessionManager = file
 			? existsSync(file) && pi.SessionManager.open(file, undefined, cwd)
 			: pi.SessionManager.create(cwd, sessionDir);
@@ -135,22 +191,21 @@ const calls: Record<string, (call: Json) => unknown> = {
 					{ name: "codemode", factory: pi.createCodemodeExtension(), replaceable: true },
 					{ name: "tool-search", factory: pi.createToolSearchExtension(), replaceable: true },
 					{ name: "mcp", factory: pi.createMcpExtension(), replaceable: true },
-					gate(sid, cwd, settingsManager),
+					gate(sid, cwd, settingsManager, tools),
 				],
 			},
 		});
-		const chosen = model ? pi.resolveCliModel({ cliModel: model, modelRuntime: services.modelRuntime }) : undefined;
-		if (chosen?.error) throw new Error(chosen.error);
+		const chosen = await resolve(model);
 		const { session } = await pi.createAgentSessionFromServices({
 			services,
 			sessionManager,
 			model: chosen?.model,
-			thinkingLevel: chosen?.thinkingLevel,
+			thinkingLevel: thinking || chosen?.thinkingLevel,
 		});
-		const open = { session, running: false };
+		const open = { session, running: false, input: Promise.resolve() };
 		sessions.set(sid, open);
 		session.subscribe((event) => forward(sid, open, event));
-		await session.bindExtensions({ mode: "rpc" });
+		await session.bindExtensions({ mode: "rpc", uiContext: dialogs(sid, session.extensionRunner.getUIContext()) });
 		return {
 			file: session.sessionFile,
 			model: session.model && `${session.model.provider}/${session.model.id}`,
@@ -169,23 +224,68 @@ const calls: Record<string, (call: Json) => unknown> = {
 		await runtime?.streamSimple(model, { messages: [] }, { onPayload }).result();
 	},
 
-	prompt({ sid, text }) {
-		const preflightResult = (disposition: string) => disposition === "handled" && emit({ sid, type: "handled" });
-		opened(sid)
-			.session.prompt(text, { streamingBehavior: "steer", source: "rpc", preflightResult })
-			.catch((error) => emit({ sid, type: "rejected", errorMessage: describe(error) }));
+	offer({ sid }) {
+		const { session } = opened(sid);
+		const listed = (source: string, name: string, description = "") => ({ source, name, description });
+		return {
+			models: session.modelRuntime.getAvailableSnapshot().map(({ provider, id }) => `${provider}/${id}`),
+			levels: session.getAvailableThinkingLevels(),
+			commands: [
+				...session.promptTemplates.map((it) => listed("prompt", it.name, it.description)),
+				...session.resourceLoader.getSkills().skills.map((it) => listed("skill", `skill:${it.name}`, it.description)),
+				...session.extensionRunner.getRegisteredCommands().map((it) => listed("extension", it.invocationName, it.description)),
+			],
+		};
 	},
 
-	async steer({ sid, text }) {
+	fork({ file, cwd, sessionDir, point }) {
+		if (!existsSync(file)) return {};
+		const manager = pi.SessionManager.open(file, sessionDir, cwd);
+		const leaf = point || manager.getLeafId();
+		const copy = leaf && manager.createBranchedSession(leaf);
+		return { file: copy && existsSync(copy) ? copy : undefined };
+	},
+
+	async complete({ model, instructions, text, maxTokens, timeoutMs }) {
+		const chosen = (await resolve(model))?.model;
+		if (!chosen) throw new Error(`There is no model ${model}.`);
+		const messages = [{ role: "user" as const, content: text, timestamp: Date.now() }];
+		const options = { maxTokens, signal: AbortSignal.timeout(timeoutMs) };
+		const answer = await (await models)?.completeSimple(chosen, { systemPrompt: instructions, messages }, options);
+		if (answer?.errorMessage) throw new Error(answer.errorMessage);
+		return { text: answer?.content.map((part) => (part.type === "text" ? part.text : "")).join("") };
+	},
+
+	prompt({ sid, text, files, command }) {
 		const open = opened(sid);
-		const disposition = open.running && (await open.session.steer(text, undefined, { source: "rpc" }));
-		if (!open.running) open.session.clearQueue();
-		return { handled: disposition === "handled" };
+		const rejected = (error: unknown) => emit({ sid, type: "rejected", errorMessage: describe(error) });
+		const preflightResult = (disposition: string) => disposition === "handled" && emit({ sid, type: "handled" });
+		inOrder(open, async () => {
+			if (command) await open.session.sendCustomMessage({ customType: "roadie", content: text, display: true });
+			const options = { images: await images(files), streamingBehavior: "steer", source: "rpc", preflightResult } as const;
+			opened(sid).session.prompt(command || text, options).catch(rejected);
+		}).catch(rejected);
+	},
+
+	steer({ sid, text, files }) {
+		const open = opened(sid);
+		return inOrder(open, async () => {
+			const attached = await images(files);
+			const disposition = open.running && (await open.session.steer(text, attached, { source: "rpc" }));
+			if (!open.running) open.session.clearQueue();
+			return { handled: disposition === "handled" };
+		});
+	},
+
+	async compact({ sid, instructions }) {
+		const { tokensBefore, estimatedTokensAfter } = await opened(sid).session.compact(instructions || undefined);
+		return { before: tokensBefore, after: estimatedTokensAfter, window: opened(sid).session.model?.contextWindow };
 	},
 
 	async abort({ sid }) {
 		const { session } = opened(sid);
 		session.clearQueue();
+		session.abortCompaction();
 		await session.abort();
 	},
 

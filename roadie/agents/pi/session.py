@@ -1,17 +1,22 @@
 """One Pi session on a host: our calls go in, and Pi's events come out as neutral ones."""
 
-import logging
 from collections import deque
-
-import gevent
-from gevent.pool import Group
+from dataclasses import asdict
 
 from roadie.agents import events
-from roadie.agents.backend import AgentError, AgentSession, Prompt, SessionLost, SessionSpec, Supervisor
+from roadie.agents.backend import (
+    AgentCommand,
+    AgentError,
+    AgentSession,
+    Offer,
+    Prompt,
+    SessionLost,
+    SessionSpec,
+    Supervisor,
+)
 from roadie.agents.pi import translate
 from roadie.agents.pi.host import Host, Json
-
-log = logging.getLogger(__name__)
+from roadie.agents.pi.questions import Questions
 
 ABORT_TIMEOUT_S = 1.5
 OPEN_TIMEOUT_S = 120
@@ -28,12 +33,15 @@ class PiSession(AgentSession):
         self.crashed_in_turn = False
         self.details: Json = {}
         """What the relay said on opening."""
+        self.was_unheard = False
+        """Whether an extension has spoken while no thread was listening."""
         self._sid = host.admit(self)
         self._supervisor: Supervisor | None = None
         self._untaken: deque[int] = deque()
         self._ending = events.Ended("completed")
         self._is_aborting = False
-        self._questions = Group()
+        self._compacting: object = None
+        self._questions = Questions(host, spec)
         self._shells: set[int] = set()
         self._earlier_shells: set[int] = set()
 
@@ -48,12 +56,17 @@ class PiSession(AgentSession):
                 file=native_id,
                 sessionDir=session_dir,
                 model=spec.model,
+                thinking=spec.thinking,
                 instructions=spec.instructions,
+                tools=list(map(asdict, spec.tools)),
                 resources=RESOURCES,
             )
-            late = AgentError(f"Pi {self.host.version} did not open the session within {OPEN_TIMEOUT_S} s.")
-            with gevent.Timeout(OPEN_TIMEOUT_S, late):
-                self.details = opening.outcome()
+            opening.wait(OPEN_TIMEOUT_S)
+            while not opening.ready() and self._questions:  # A person may take hours over an extension's dialog.
+                opening.wait(OPEN_TIMEOUT_S)
+            if not opening.ready():
+                raise AgentError(f"Pi {self.host.version} did not open the session within {OPEN_TIMEOUT_S} s.")
+            self.details = opening.outcome()
             if self.details.get("lost"):
                 raise SessionLost(f"Pi no longer has {native_id}.")
         except BaseException:
@@ -67,21 +80,26 @@ class PiSession(AgentSession):
             self.host.warm_models.add(self.model)
             self.host.tell("warm", sid=self._sid)
 
-    def attach(self, supervisor: Supervisor) -> None:
+    def attach(self, supervisor: Supervisor | None) -> None:
         self._supervisor = supervisor
+
+    def offer(self) -> Offer:
+        found = self.host.begin("offer", sid=self._sid).outcome()
+        commands = tuple(AgentCommand(**command) for command in found["commands"])
+        return Offer(self.model, tuple(found["models"]), tuple(found["levels"]), commands, self.details["trusted"])
 
     def prompt(self, prompt: Prompt) -> None:
         self.is_running = True
         self._untaken.append(prompt.id)
         if self.is_open:
-            self.host.tell("prompt", sid=self._sid, text=prompt.text)
+            self.host.tell("prompt", sid=self._sid, text=prompt.text, files=prompt.files, command=prompt.command)
         else:
             self._end(events.Ended("crashed", self.host.ending))
 
     def steer(self, prompt: Prompt) -> None:
         if self.is_running and not self._is_aborting:
             self._untaken.append(prompt.id)
-            steering = self.host.begin("steer", sid=self._sid, text=prompt.text)
+            steering = self.host.begin("steer", sid=self._sid, text=prompt.text, files=prompt.files)
 
             def take_if_handled(_: object) -> None:
                 if steering.successful() and steering.outcome()["handled"]:  # One of the user's extensions took it.
@@ -89,11 +107,29 @@ class PiSession(AgentSession):
 
             steering.rawlink(take_if_handled)
 
+    def compact(self, instructions: str) -> None:
+        self.is_running = True
+        compacting = self.host.begin("compact", sid=self._sid, instructions=instructions)
+        self._compacting = compacting
+
+        def finish(_: object) -> None:
+            if self._compacting is not compacting or not self.is_running:
+                return  # It was stopped, or the host was lost.
+            if not compacting.successful():
+                self._end(events.Ended("failed", str(compacting.exception)))
+                return
+            for event in translate.compacted(compacting.outcome(), self.model):
+                self._report(event)
+            self._end(events.Ended("completed"))
+
+        compacting.rawlink(finish)
+
     def abort(self) -> None:
         if not self.is_running or self._is_aborting:
             return
         self._is_aborting = True
         aborting = self.host.begin("abort", sid=self._sid)
+        self._questions.withdraw_all(wait=True)
         aborting.wait(ABORT_TIMEOUT_S)
         if self.is_running:
             # A tool that ignores the abort, or a prompt that had not begun its run: drop the session instead.
@@ -110,6 +146,7 @@ class PiSession(AgentSession):
     def lose_host(self, reason: str) -> None:
         self.is_open = False
         self.crashed_in_turn = self.is_running
+        self._questions.withdraw_all()
         self._stop_shells()
         if self.is_running:
             self._end(events.Ended("crashed", reason))
@@ -120,7 +157,7 @@ class PiSession(AgentSession):
                 self.is_running = True
                 self._report(events.Started())
             case "message_start" if record["role"] == "user" and self._untaken:
-                self._take(self._untaken[0])
+                self._take(self._untaken[0], record["point"] or "")
             case "message_end":
                 self._ending = translate.ending(record)
             case "compaction_end" if record.get("errorMessage") and record["reason"] == "overflow":
@@ -135,37 +172,27 @@ class PiSession(AgentSession):
             case "spawned":
                 self._shells.add(record["pid"])
                 self.host.settings.ledger.record(record["pid"])
-            case "permit":
-                self._questions.spawn(self._answer, record)
-        if event := translate.event(record, self.spec.directory):
+            case "permit" | "tool" | "dialog":
+                self.was_unheard |= not self._supervisor
+                self._questions.take(record, self._supervisor)
+            case "withdrawn":
+                self._questions.withdraw(record["question"])
+            case "notify":
+                self.was_unheard |= not self._supervisor
+        if event := translate.event(record, self.spec):
             self._report(event)
 
-    def _answer(self, question: Json) -> None:
-        answer: Json = {"reason": "Roadie could not check this call."}
-        try:
-            if self._supervisor:
-                call = translate.tool_call(question, self.spec.directory)
-                verdict = self._supervisor.permit(call)
-                answer = {"allow": not verdict.refusal, "reason": verdict.refusal, "env": verdict.environment}
-                if call.kind in ("read", "edit"):
-                    # Releases of Pi read odd spellings of a path differently. The tool gets the one that was judged.
-                    answer["args"] = {"path": call.subject}
-        except Exception:
-            log.exception("could not check a tool call")
-        self.host.tell("answer", question=question["question"], answer=answer)
-
-    def _take(self, prompt_id: int) -> None:
+    def _take(self, prompt_id: int, point: str = "") -> None:
         if prompt_id in self._untaken:
             self._untaken.remove(prompt_id)
-            self._report(events.Taken(prompt_id))
+            self._report(events.Taken(prompt_id, point))
 
     def _end(self, ending: events.Ended) -> None:
         self.is_running = False
         if self._is_aborting:
             return  # `abort` reports the end, once the tools are dead.
         self._untaken.clear()
-        self._ending = events.Ended("completed")
-        self._questions.kill(block=False)
+        self._ending, self._compacting = events.Ended("completed"), None
         # What a turn leaves running, such as a development server, lives as long as the session is open.
         self._earlier_shells = self.host.settings.ledger.forget_finished(self._earlier_shells | self._shells)
         self._shells = set()
@@ -177,7 +204,7 @@ class PiSession(AgentSession):
 
     def _leave_host(self) -> None:
         self.is_open = False
-        self._questions.kill(block=False)
+        self._questions.withdraw_all()
         self.host.dismiss(self._sid)
 
     def _stop_shells(self) -> None:

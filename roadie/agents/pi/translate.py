@@ -7,9 +7,12 @@ from typing import Any
 from urllib.parse import unquote, urlsplit
 
 from roadie.agents import events
+from roadie.agents.backend import SessionSpec
+from roadie.wording import literal
 
 Json = dict[str, Any]
 
+YES = "Yes"
 _ADVICE = {
     r"No API key|Authentication failed": "Run `pi` on the host to log in.",
     r"\b40[13]\b|unauthori[sz]ed|invalid.{0,12}key": "The provider refused the login: check Pi's key or log in again.",
@@ -23,7 +26,7 @@ _KINDS: dict[str, events.ToolKind] = {
 }
 
 
-def event(record: Json, directory: str) -> events.Event | None:
+def event(record: Json, spec: SessionSpec) -> events.Event | None:
     match record["type"]:
         case "text_delta":
             return events.Text(record["delta"])
@@ -33,14 +36,29 @@ def event(record: Json, directory: str) -> events.Event | None:
             model = f"{record['provider']}/{record['model']}"
             return events.Usage(model, record["usage"]["totalTokens"], record.get("window", 0))
         case "tool_execution_start":
-            return events.ToolStarted(tool_call(record, directory))
+            return events.ToolStarted(tool_call(record, spec))
         case "tool_execution_end":
             return events.ToolEnded(record["toolCallId"])
         case "auto_retry_start":
             return events.Retrying(record["errorMessage"])
         case "compaction_start" | "compaction_end":
             return events.Compacting(record["type"] == "compaction_start")
+        case "notify":
+            return events.Notice(literal(re.sub(r"\x1b\[[0-9;]*m", "", str(record["message"]))))
     return None
+
+
+def question(dialog: Json) -> events.Question:
+    text = literal("\n".join(str(part) for part in (dialog["title"], dialog.get("message")) if part))
+    options = (YES, "No") if dialog.get("confirm") else tuple(map(str, dialog.get("choices") or ()))
+    return events.Question(text, options, takes_text=not options, initial_text=dialog.get("prefill") or "")
+
+
+def compacted(result: Json, model: str) -> list[events.Event]:
+    after = result.get("after") or 0
+    to = f" to about {after:,}" if after else ""
+    summary = events.Text(f"Compacted the conversation from {result['before']:,} tokens{to}.")
+    return [summary, events.Usage(model, after, result.get("window") or 0)]
 
 
 def ending(step: Json) -> events.Ended:
@@ -60,17 +78,29 @@ def failure(message: str) -> events.Ended:
     return events.Ended("failed", f"{message}\n{advice}".strip())
 
 
-def tool_call(record: Json, directory: str) -> events.ToolCall:
+def tool_call(record: Json, spec: SessionSpec) -> events.ToolCall:
     name = record["toolName"]
     arguments = record["args"] if isinstance(record.get("args"), dict) else {}
-    kind = _KINDS.get(name, "mcp" if name.startswith("mcp_") else "other")
+    ours = next((tool.kind for tool in spec.tools if tool.name == name), None)
+    kind = ours or _KINDS.get(name, "mcp" if name.startswith("mcp_") else "other")
     if kind == "bash":
         subject = str(arguments.get("command", ""))
     elif kind in ("read", "edit"):
-        subject = _path(str(arguments.get("path") or "."), directory)
+        subject = _path(str(arguments.get("path") or "."), spec.directory)
     else:
         subject = json.dumps(arguments, ensure_ascii=False)
-    return events.ToolCall(record["toolCallId"], name, kind, subject)
+    is_judged_edit = kind == "edit" and record["type"] == "permit"
+    return events.ToolCall(record["toolCallId"], name, kind, subject, _diff(arguments) if is_judged_edit else "")
+
+
+def _diff(arguments: Json) -> str:
+    """Each replaced text and its replacement, whole. A file that is written anew is all additions."""
+    edits = arguments.get("edits") or [{"newText": arguments.get("content", ""), **arguments}]
+    sides = (("-", "oldText"), ("+", "newText"))
+    return "\n@@\n".join(
+        "\n".join(sign + line for sign, side in sides for line in str(edit.get(side, "")).splitlines())
+        for edit in edits
+    )
 
 
 def _path(path: str, directory: str) -> str:

@@ -1,0 +1,72 @@
+"""What a session waits for Roadie to answer: permissions, Roadie's own tools and extensions' dialogs."""
+
+import logging
+
+import gevent
+
+from roadie.agents.backend import SessionSpec, Supervisor
+from roadie.agents.pi import translate
+from roadie.agents.pi.host import Host, Json
+from roadie.errors import OWN_FAULT, RoadieError
+
+log = logging.getLogger(__name__)
+
+
+class Questions:
+    def __init__(self, host: Host, spec: SessionSpec) -> None:
+        self._host = host
+        self._spec = spec
+        self._open: dict[int, gevent.Greenlet[..., None]] = {}
+
+    def __len__(self) -> int:
+        return len(self._open)
+
+    def take(self, record: Json, supervisor: Supervisor | None) -> None:
+        """Pi is answered exactly once. To an empty answer it refuses the call or cancels the dialog."""
+        number, answer = record["question"], {}
+
+        def work() -> None:
+            try:
+                answer.update(self._answer(record, supervisor) if supervisor else {})
+            except RoadieError as error:
+                answer.update(error=str(error), reason=str(error))
+            except Exception:
+                log.exception("could not answer Pi's %s", record["type"])
+                answer.update(error=OWN_FAULT, reason=OWN_FAULT)
+
+        def reply(_: object) -> None:
+            del self._open[number]
+            self._host.tell("answer", question=number, answer=answer)
+
+        self._open[number] = gevent.spawn(work)
+        self._open[number].rawlink(reply)
+
+    def withdraw(self, number: int) -> None:
+        if number in self._open:
+            _stop(self._open[number])
+
+    def withdraw_all(self, wait: bool = False) -> None:
+        greenlets = list(self._open.values())
+        for greenlet in greenlets:
+            _stop(greenlet)
+        if wait:
+            gevent.joinall(greenlets)
+
+    def _answer(self, record: Json, supervisor: Supervisor) -> Json:
+        if record["type"] == "tool":
+            return {"text": supervisor.use_tool(record["toolCallId"], record["name"], record["args"])}
+        if record["type"] == "dialog":
+            values = supervisor.ask(translate.question(record))
+            return {"value": values[0] == translate.YES if record.get("confirm") else values[0]} if values else {}
+        call = translate.tool_call(record, self._spec)
+        verdict = supervisor.permit(call)
+        # Releases of Pi read odd spellings of a path differently. The tool gets the one that was judged.
+        judged = {"path": call.subject} if call.kind in ("read", "edit") else {}
+        return {"allow": not verdict.refusal, "reason": verdict.refusal, "env": verdict.environment, "args": judged}
+
+
+def _stop(greenlet: "gevent.Greenlet[..., None]") -> None:
+    """Only once: a second blow would land in the middle of its cleaning up."""
+    if greenlet.name != "withdrawn":
+        greenlet.name = "withdrawn"
+        greenlet.kill(block=False)

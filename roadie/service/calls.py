@@ -1,0 +1,109 @@
+"""Run chat commands and clicks. Each ends in an answer or in an error that its caller is shown."""
+
+import logging
+from collections.abc import Callable
+from typing import TypeVar
+
+from gevent import GreenletExit
+
+from roadie.chat.types import Content, Form, Interaction
+from roadie.errors import OWN_FAULT, RoadieError
+from roadie.plugin import Call, Command, Roadie
+from roadie.redaction import well_formed
+from roadie.sessions import attachments
+from roadie.sessions.inbox import Settlement
+from roadie.store.models import Message, Outcome
+
+log = logging.getLogger(__name__)
+Result = TypeVar("Result")
+
+
+def typed(stored: Message, command: Command, call: Call) -> None:
+    """A typed command is answered in the open. If Roadie stops meanwhile, its inbox row makes the next start say so."""
+    roadie = call.roadie
+
+    def settle(content: Content | str | None, outcome: Outcome) -> None:
+        posts = roadie.outbox.compose(stored.place, content) if content else []
+
+        def store() -> None:
+            roadie.outbox.add(*posts)
+            roadie.workshop.inbox.settle([stored], Settlement(outcome, ""))
+
+        roadie.database.run(store)
+
+    def run() -> None:
+        try:
+            result = _attempt(command.run, call)
+        except GreenletExit:
+            if not roadie.workshop.chores.is_halting:
+                settle(None, Outcome.ABORTED)
+            raise
+        settle(*result)
+
+    _start(command, call, run)
+
+
+def slash(roadie: Roadie, interaction: Interaction) -> None:
+    def find(call: Call) -> Command:
+        grant = roadie.gate.check(call.actor, call.place)
+        return roadie.find_command(interaction.name.lower() or "help", grant) or Command("", "", _unknown)
+
+    call = _call(roadie, interaction)
+    command, _ = _attempt(find, call)
+    if isinstance(command, Content):
+        _reply(roadie, interaction, command)
+        return
+
+    def run() -> None:
+        try:
+            answer, _ = _attempt(command.run, call)
+        except GreenletExit:
+            answer = "Stopped."
+        _reply(roadie, interaction, answer or "Done.")
+
+    _start(command, call, run)
+
+
+def click(roadie: Roadie, interaction: Interaction) -> None:
+    answer, _ = _attempt(roadie.buttons.get(interaction.name, _unknown), _call(roadie, interaction))
+    if answer:
+        _reply(roadie, interaction, answer)
+
+
+def form(roadie: Roadie, interaction: Interaction) -> Form | Content:
+    if not (make := roadie.forms.get(interaction.name)):
+        return Content("That button no longer works.")
+    return _attempt(make, _call(roadie, interaction))[0]
+
+
+def _start(command: Command, call: Call, run: Callable[[], None]) -> None:
+    if command.is_slow:
+        call.roadie.workshop.chores.run(call.place, run)
+    else:
+        run()
+
+
+def _call(roadie: Roadie, interaction: Interaction) -> Call:
+    argument, values = well_formed(interaction.argument).strip(), tuple(map(well_formed, interaction.values))
+    files = attachments.assign_paths(interaction.files, roadie.workshop.data_dir)
+    return Call(roadie, interaction.actor, interaction.place, argument, values, files)
+
+
+def _reply(roadie: Roadie, interaction: Interaction, answer: Content | str) -> None:
+    for part in roadie.outbox.fit(interaction.place, Content(answer) if isinstance(answer, str) else answer):
+        interaction.reply(part)
+
+
+def _attempt(handler: Callable[[Call], Result], call: Call) -> tuple[Result | Content, Outcome]:
+    try:
+        call.roadie.gate.check(call.actor, call.place)
+        return handler(call), Outcome.COMPLETED
+    except RoadieError as error:
+        return Content(f"⚠️ {error}"), Outcome.FAILED
+    except Exception:
+        log.exception("a command failed in %s", call.place)
+        return Content(f"⚠️ {OWN_FAULT}"), Outcome.FAILED
+
+
+def _unknown(call: Call) -> str:
+    return "I do not know that command. `help` lists them."

@@ -1,0 +1,114 @@
+"""A child session that does one task for a turn. It has no thread: its rights, requests and status are the turn's."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from roadie import limits
+from roadie.agents import events
+from roadie.agents.backend import AgentSession, Prompt, Verdict
+from roadie.errors import RoadieError
+from roadie.promise import Promise
+from roadie.redaction import well_formed
+from roadie.sessions.context import Workshop
+from roadie.sessions.inbox import new_id
+from roadie.sessions.profiles import ProfileContext, profile_for, spec_for
+from roadie.sessions.requests import Ask
+from roadie.sessions.tools import Caller, ToolUse
+from roadie.store.models import Line, Session
+from roadie.wording import one_line
+
+BRIEF = "[Roadie: another agent has given you this task. Only your last message is passed back to it.]"
+
+
+class Subagent:
+    def __init__(self, workshop: Workshop, use: ToolUse, title: str, agent_name: str) -> None:
+        if len(use.callers) >= limits.SUBAGENT_DEPTH:
+            raise RoadieError(f"Subagents may go only {limits.SUBAGENT_DEPTH} deep. Do this task yourself.")
+        turn, grant = use.turn, use.turn.grants[-1]
+        context = ProfileContext(grant.policy, grant.place, grant.actor, turn.session.id, agent_name)
+        profile = profile_for(workshop, context) if agent_name else turn.profile
+        if agent_name and profile.agent != agent_name:
+            raise RoadieError(f'There is no agent "{agent_name}".')
+        self._workshop = workshop
+        self._use = use
+        self._spec = replace(spec_for(workshop, grant.policy, profile), directory=turn.spec.directory)
+        self._session = Session(
+            id=new_id(),
+            parent_id=use.callers[-1].session_id if use.callers else turn.session.id,
+            owner=grant.actor,
+            title=one_line(workshop.redact(well_formed(title)), 40),
+            directory=self._spec.directory,
+            backend=turn.session.backend,
+            is_current=False,
+            **Session.columns(turn.session.place),
+        )
+        self._callers = (*use.callers, Caller(self._session.id, profile.permissions))
+        self._pieces: list[str] = []
+        self._ending: Promise[events.Ended] = Promise()
+
+    def run(self, task: str) -> str:
+        """Returns its last message. If the greenlet is killed, its work has ceased by the time this exits."""
+        agent: AgentSession | None = None
+        status, said = "error", "It was stopped."
+        self._workshop.database.soon(partial(self._session.save, force_insert=True))
+        self._note("Parent", task)
+        self._fire("child_session_started", "running", task)
+        self._show("starting")
+        try:
+            agent = self._workshop.backends[self._session.backend].open(self._spec, "", self)
+            agent.prompt(Prompt(0, f"{BRIEF}\n{task}"))
+            ending = self._ending.outcome()
+            self._session.native_id, self._session.last_model = agent.native_id, agent.model
+            self._workshop.database.soon(self._session.save)
+            if ending.how != "completed":
+                raise RoadieError(f"The subagent did not finish. {ending.reason}")
+            status, said = "completed", self._note("", "".join(self._pieces)) or "It finished without a message."
+            return said
+        except RoadieError as error:
+            said = str(error)
+            raise
+        finally:
+            if agent:
+                agent.abort()
+                agent.close()
+            self._use.turn.view.progress.subagents.pop(self._session.id)
+            self._fire("child_session_finished", status, said)
+
+    def report(self, event: events.Event) -> None:
+        match event:
+            case events.Responding() | events.Retrying():
+                self._pieces = []
+            case events.Text(delta):
+                self._pieces.append(delta)
+            case events.ToolStarted(call):
+                self._show(self._workshop.redact(f"{call.name}: {call.subject}"))
+            case events.ToolEnded():
+                self._show("working")
+            case events.Ended():
+                self._ending.set(event)
+
+    def permit(self, call: events.ToolCall) -> Verdict:
+        return self._use.turn.permit(call, self._callers)
+
+    def use_tool(self, call_id: str, name: str, arguments: Mapping[str, Any]) -> str:
+        return self._workshop.tools[name].run(ToolUse(self._use.turn, arguments, call_id, self._callers))
+
+    def ask(self, question: events.Question) -> tuple[str, ...]:
+        answer = self._use.turn.ask(Ask(question))
+        return answer.values if answer else ()
+
+    def _show(self, doing: str) -> None:
+        self._use.turn.view.progress.subagents[self._session.id] = f"{self._session.title} › {doing}"
+        self._use.turn.redraw()
+
+    def _note(self, speaker: str, text: str) -> str:
+        text = self._workshop.redact(well_formed(text)).strip()
+        self._workshop.database.soon(Line.insert(session_id=self._session.id, speaker=speaker, text=text).execute)
+        return text
+
+    def _fire(self, action: str, status: str, text: str) -> None:
+        context = self._use.turn.context(status, text)
+        session = self._session
+        self._workshop.hooks.fire(action, replace(context, session_id=session.id, parent_session_id=session.parent_id))

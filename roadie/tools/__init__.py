@@ -1,0 +1,1 @@
+"""What Roadie lets an agent do, one module each."""
