@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
+from roadie.access import rules
 from roadie.access.policy import Entry, Policies
 from roadie.access.yaml_reader import Value, unknown
 from roadie.errors import UsageError
@@ -96,9 +97,20 @@ def _people(value: Value) -> tuple[str, ...]:
     return tuple(people)
 
 
+def permissions(value: Value) -> tuple[str, ...]:
+    for item in value.each():
+        try:
+            rules.parse(item.tagged(), "channel")
+        except UsageError as error:
+            raise item.error(str(error)) from None
+    return tuple(item.tagged() for item in value.each())
+
+
 SETTINGS: dict[str, Callable[[Value], Any]] = {
     "directory": Value.path,
     "who": _people,
     "respond": lambda value: value.choice(("always", "mention", "never")),
     "model": Value.text,
+    "permissions": permissions,
+    "approvers": _people,
 }

@@ -50,3 +50,16 @@ def _granted_by(entry: str, actor: Actor) -> Capabilities:
         case "everyone" if not actor.is_bot:
             return GUEST
     return NOBODY
+
+
+def may_approve(policy: Policy, actor: Actor, held: Capabilities) -> bool:
+    if policy.approvers is None or actor.rank == "host":
+        return Capability.SHELL in held
+    return any(_granted_by(entry, actor) for entry in policy.approvers)
+
+
+def named_approvers(policy: Policy, platform: str) -> tuple[str, ...]:
+    """The ids of those approvers who can be notified, because the policy names them one by one."""
+    entries = (policy.who or ()) if policy.approvers is None else policy.approvers
+    ids = (entry.removeprefix("user:").removeprefix(f"{platform}:") for entry in entries if entry.startswith("user:"))
+    return tuple(user_id for user_id in ids if user_id.isalnum())

@@ -20,6 +20,9 @@ class Policy:
     """None leaves it to the platform's own ranks and roles."""
     respond: Literal["always", "mention", "never"] = "always"
     model: str = ""
+    permissions: tuple[str, ...] = ()
+    approvers: tuple[str, ...] | None = None
+    """None: those who have `shell`."""
 
     @property
     def is_answered(self) -> bool:

@@ -2,14 +2,14 @@
 
 import time
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any, BinaryIO, TypeVar
 from urllib.parse import urlsplit
 
 import gevent
 import requests
 from requests.adapters import HTTPAdapter
 
-from roadie.chat.platform import Throttled, Unavailable
+from roadie.chat.platform import Refused, Throttled, Unavailable
 
 POOL_SIZE = 64
 TIMEOUTS_S = (5, 20)
@@ -38,6 +38,21 @@ class Http:
         if response.status_code >= 500:
             raise Unavailable(f"{host} answered {response.status_code}")
         return response
+
+    def download(self, url: str, file: BinaryIO, most_bytes: int, headers: dict[str, str] | None = None) -> str:
+        """Returns the content type. The headers' authorization does not follow a redirect to another host."""
+        with self.request("GET", url, headers=headers, stream=True) as response:
+            if not response.ok:
+                raise Refused(f"{urlsplit(url).netloc} answered {response.status_code}")
+            try:
+                for piece in response.iter_content(1 << 18):
+                    file.write(piece)
+                    if file.tell() > most_bytes:
+                        raise Refused("it is larger than the service said")
+                    gevent.sleep(0.0001)  # A fast link would otherwise never let another thread run.
+            except requests.RequestException as error:
+                raise Unavailable(f"the download broke off ({type(error).__name__})") from None
+        return response.headers.get("Content-Type", "")
 
 
 def patiently(call: Callable[[], Result], tries: int = 4) -> Result:

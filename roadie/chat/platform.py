@@ -145,7 +145,7 @@ class Platform(ABC):
         """Put a thread away, where the platform has a way to."""
 
     def fetch(self, attachment: Attachment, file: BinaryIO) -> None:
-        """Write an attachment to a file, piece by piece, and never more than its stated size."""
+        """Write an attachment to a file, piece by piece. Refuse one that is far larger than its stated size."""
         raise Refused("this platform has no attachments")
 
     def offer(self, commands: Sequence[CommandHint]) -> None:  # noqa: B027

@@ -11,9 +11,14 @@ the turn, Ctrl-D leaves, Alt-Enter starts a new line, and `/help` lists the
 chat commands. When stdin is a pipe, each line is one message, sent once the
 one before it has been answered.
 
+Buttons and menus appear as numbered choices. Type `/3` to pick one, `/3 4` to
+pick several, and `/3 TEXT` or `/3 PATH` for one that takes an answer or a file.
+In a pipe, a request is denied or skipped unless the next line is a choice.
+
 Options:
-  --json          Exchange JSON lines, for programs. Send {"type": "say", "text": TEXT}
-                  or {"type": "click", "action": ACTION}. Each "message" line that
+  --json          Exchange JSON lines, for programs. Send {"type": "say", "text": TEXT,
+                  "files": PATHS} or {"type": "click", "action": ACTION, "values": LIST},
+                  with "fill" in place of "click" for a button that opens a form. Each "message" line that
                   comes back is the newest state of the message with that id.
   --data-dir DIR  The service's data directory.
 

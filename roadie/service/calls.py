@@ -17,6 +17,8 @@ from roadie.store.models import Message, Outcome
 log = logging.getLogger(__name__)
 Result = TypeVar("Result")
 
+MOST_PRIVATE_PARTS = 4
+
 
 def typed(stored: Message, command: Command, call: Call) -> None:
     """A typed command is answered in the open. If Roadie stops meanwhile, its inbox row makes the next start say so."""
@@ -90,7 +92,13 @@ def _call(roadie: Roadie, interaction: Interaction) -> Call:
 
 
 def _reply(roadie: Roadie, interaction: Interaction, answer: Content | str) -> None:
-    for part in roadie.outbox.fit(interaction.place, Content(answer) if isinstance(answer, str) else answer):
+    parts = roadie.outbox.fit(interaction.place, Content(answer) if isinstance(answer, str) else answer)
+    if len(parts) > MOST_PRIVATE_PARTS or any(part.upload for part in parts):
+        parts = [
+            parts[0],
+            Content("The rest is too long for a private reply. Type the command as a message to get it."),
+        ]
+    for part in parts:
         interaction.reply(part)
 
 

@@ -30,7 +30,7 @@ from roadie.hooks import Hooks
 from roadie.plugin import Roadie
 from roadie.redaction import Redactor
 from roadie.replies.outbox import Outbox
-from roadie.service import catalogue, extensions, handlers, lifecycle, logs, paths, pruning, spool
+from roadie.service import catalogue, extensions, handlers, lifecycle, logs, paths, pruning, spool, upkeep
 from roadie.service.control import Control, Handler
 from roadie.service.lock import Lock
 from roadie.service.reception import Reception
@@ -213,14 +213,14 @@ class Service:
         self._greenlets.add(gevent.spawn_later(30, leave_if_unused))
         common = {
             "chat": terminals.chat,
-            "status": handlers.status,
+            **handlers.discover(),
             **upkeep.HANDLERS,
             "stop": lifecycle.ending_with(self.stop),
         }
         if self._is_private:
+            del common["send"]  # It is spooled for the real service.
             return common
         return common | {
-            "send": handlers.send,
             "restart": lifecycle.ending_with(self.restart),
             "ready": partial(lifecycle.wait_for, self._ready),
         }

@@ -21,8 +21,9 @@ from roadie.chat.types import Actor
 from roadie.errors import NotRunning, UsageError
 from roadie.plugin import Roadie
 from roadie.redaction import well_formed
-from roadie.service import handlers, uploads
+from roadie.service import uploads
 from roadie.service.control import LONGEST_LINE, Json, Request, outcome_of
+from roadie.service.handlers import send
 
 SENDER = Actor("terminal", "service-token", "the service token", rank="service")
 OPTIONS = {"prompt": str, "channel": str, "thread": str, "key": str, "wait": bool, "json": bool, "files": list}
@@ -67,7 +68,7 @@ class RemoteSend:
         # Its keys are kept apart, since repeating someone's key returns their answer.
         key = f"{SENDER.id}/{options.get('key') or secrets.token_hex(8)}"
         try:
-            return handlers.send(Request(self._roadie, SENDER, options | {"key": key, "files": staged}, tell=tell))
+            return send.handle(Request(self._roadie, SENDER, options | {"key": key, "files": staged}, tell=tell))
         except (UsageError, NotRunning):
             uploads.discard(staged)
             raise

@@ -8,8 +8,8 @@ import gevent
 
 from roadie.errors import NotRunning, RoadieError
 from roadie.plugin import Roadie
-from roadie.service import handlers
 from roadie.service.control import make_request
+from roadie.service.handlers import send
 from roadie.store.database import StorageFailure
 
 log = logging.getLogger(__name__)
@@ -28,7 +28,7 @@ def watch(roadie: Roadie, folder: Path) -> None:
 def _submit(roadie: Roadie, path: Path) -> None:
     try:
         # The key in the file makes this harmless to repeat.
-        handlers.send(make_request(roadie, json.loads(path.read_bytes())))
+        send.handle(make_request(roadie, json.loads(path.read_bytes())))
         path.unlink(missing_ok=True)
     except (NotRunning, StorageFailure, FileNotFoundError):
         return

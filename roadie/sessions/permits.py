@@ -1,27 +1,93 @@
 """Judge a turn's tool calls by the rules of everyone who has spoken in it, and ask a person where they say so."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 
-from roadie.access import rules
+from roadie.access import acts, people, rules
 from roadie.access.gate import Grant
-from roadie.agents.events import ToolCall
+from roadie.access.people import Capability
+from roadie.access.rules import Action, Rule
+from roadie.agents.events import Question, ToolCall
+from roadie.chat.types import Upload
+from roadie.errors import RoadieError
 from roadie.sessions.context import Workshop
 from roadie.sessions.requests import Answer, Ask
 from roadie.store.models import Session
+from roadie.wording import clip, code, fenced, literal, one_line, printable
+
+ALLOW, ALWAYS, DENY = "Allow", "Always", "Deny"
+LONGEST_SHOWN = 1000
+MOST_LINES_SHOWN = 25
 
 
-def refusal(
-    workshop: Workshop,
-    session: Session,
-    call: ToolCall,
-    grants: Sequence[Grant],
-    agents_rules: Sequence[tuple[str, ...]],
-    ask: Callable[[Ask], Answer | None],
-) -> str:
-    """Why the call may not run; empty if it may. `agents_rules` has the turn's agent, then each subagent."""
-    from pathlib import Path
+class Permits:
+    def __init__(self, workshop: Workshop, session: Session, ask: Callable[[Ask], Answer | None]) -> None:
+        self._workshop = workshop
+        self._session = session
+        self._ask = ask
 
-    for grant in grants if call.kind != "bridge" else ():
-        if reason := rules.refusal(call, grant.capabilities, Path(grant.policy.directory), workshop.data_dir):
-            return reason
-    return ""
+    def refusal(self, call: ToolCall, grants: Sequence[Grant], agents_rules: Sequence[tuple[str, ...]]) -> str:
+        """Why the call may not run; empty if it may. `agents_rules` has those of the turn's agent and each subagent."""
+        if call.kind == "bridge" or acts.is_attachment(call, self._workshop.data_dir):
+            return ""
+        judge = partial(self._judge, call, grants, agents_rules)
+        try:
+            if not (scopes := judge()):
+                return ""
+            answer = self._ask(_request(call, scopes, grants[-1]))
+            if not answer or answer.values == (DENY,):
+                return f"{answer.actor.name if answer else 'A person'} denied this. Do not try it another way."
+            if not set(judge()) <= set(scopes):  # Hours may have passed, and a link may lead elsewhere by now.
+                return "The rules or the files changed while this waited for approval. Try it again."
+        except RoadieError as error:
+            return str(error)
+        if answer.values == (ALWAYS,):
+            self._session.always = [*self._session.always, *scopes]
+            self._workshop.database.soon(partial(self._session.save, only=[Session.always]))
+        return ""
+
+    def _judge(self, call: ToolCall, grants: Sequence[Grant], agents_rules: Sequence[tuple[str, ...]]) -> list[str]:
+        """The scopes that need a person's leave. Raises `RoadieError` if the call is denied."""
+        if acts.is_closed(call, self._workshop.data_dir):
+            raise RoadieError("Roadie's data directory is closed to file tools.")
+        current = [self._workshop.gate.check(actor, self._session.place) for actor in {it.actor for it in grants}]
+        rule_sets = [self._rules(grant, own) for grant in current for own in agents_rules]
+        if call.kind == "bash" and all(rules.allows_all("bash", rule_set) for rule_set in rule_sets):
+            return []
+        scopes = []
+        for act in acts.of(call, grants[0].policy.directory):
+            rule = max((rules.decide(act, rule_set) for rule_set in rule_sets), key=lambda rule: rule.action)
+            if rule.action == Action.DENY:
+                raise RoadieError(f"The {rule.source} rule `{rule}` denies this. Do not try it another way.")
+            if rule.action == Action.ASK and acts.scope(act) not in self._session.always:
+                scopes.append(acts.scope(act))
+        return list(dict.fromkeys(scopes))
+
+    def _rules(self, grant: Grant, agents_own: tuple[str, ...]) -> list[Rule]:
+        return [
+            *rules.built_in(has_shell=Capability.SHELL in grant.capabilities),
+            *rules.parse_all(agents_own, "agent"),
+            *rules.parse_all(grant.policy.permissions, "channel"),
+        ]
+
+
+def _request(call: ToolCall, scopes: list[str], speaker: Grant) -> Ask:
+    path = code(one_line(call.subject, 4096))
+    heading, action, language = {
+        "bash": ("Run this?", call.subject, "sh"),
+        "read": (f"Read {path}?", "", ""),
+        "edit": (f"Change {path}?", call.change, "diff"),
+    }.get(call.kind, (f"Use {literal(call.name)}?", call.subject, "json"))
+    action, upload = printable(action), None
+    if len(action) > LONGEST_SHOWN or action.count("\n") >= MOST_LINES_SHOWN:
+        upload = Upload(f"request.{'diff' if language == 'diff' else 'txt'}", action)
+        action = clip("\n".join(action.splitlines()[:8]), 300)
+        heading += " This is only its beginning: all of it is in the file above."
+    covered = ", ".join(code(one_line(scope, 60)) for scope in scopes[:5]) + " and more" * (len(scopes) > 5)
+    text = "\n".join(filter(None, [f"🔐 {heading}", action and fenced(action, language), f"Always covers {covered}."]))
+    notify = () if _may_approve(speaker) else people.named_approvers(speaker.policy, speaker.place.platform)
+    return Ask(Question(text, (ALLOW, ALWAYS, DENY)), notify, upload, _may_approve, is_permission=True)
+
+
+def _may_approve(grant: Grant) -> bool:
+    return people.may_approve(grant.policy, grant.actor, grant.capabilities)

@@ -38,8 +38,8 @@ def for_turn(messages: Sequence[Message], history: Sequence[Line] = (), context:
         )
     files = tuple(file.path for message in messages for file in message.files)
     if first.kind == Kind.AGENT_COMMAND and len(messages) == 1:
-        return Prompt(first.id, "\n\n".join([*paragraphs, _sender(first.actor)]), files, command=first.text)
-    said = (f"{_sender(message.actor)}\n{with_files(message.text, message.files)}" for message in messages)
+        return Prompt(first.id, "\n\n".join([*paragraphs, sender(first.actor)]), files, command=first.text)
+    said = (f"{sender(message.actor)}\n{with_files(message.text, message.files)}" for message in messages)
     return Prompt(first.id, "\n\n".join([*paragraphs, *said]), files)
 
 
@@ -47,7 +47,7 @@ def with_files(text: str, files: Sequence[Attachment]) -> str:
     return "\n".join([text, *(f"[Attached file: {file.path}]" for file in files)]).strip()
 
 
-def _sender(actor: Actor) -> str:
+def sender(actor: Actor) -> str:
     # People choose their own names, so a name must not be able to close the brackets.
     name = one_line(actor.name, 64).replace("[", "(").replace("]", ")")
     return f"[From {name} ({actor.platform}{' bot' if actor.is_bot else ''} {actor.id})]"

@@ -23,10 +23,11 @@ from roadie.errors import OWN_FAULT, RoadieError
 from roadie.replies.posts import Post
 from roadie.replies.progress import Progress
 from roadie.replies.view import TurnView
-from roadie.sessions import permits, prompts
+from roadie.sessions import prompts
 from roadie.sessions.context import TurnContext
 from roadie.sessions.inbox import Settlement, new_id
 from roadie.sessions.interruption import Interruption
+from roadie.sessions.permits import Permits
 from roadie.sessions.profiles import ProfileContext, profile_for, spec_for
 from roadie.sessions.requests import Answer, Ask
 from roadie.sessions.seat import Seat
@@ -51,6 +52,8 @@ class Turn:
         self._handed: dict[int, Grant] = {}
         self.grants = grants
         """Everyone who has spoken in this run, the current speaker last."""
+        self.afterword: list[Post] = []
+        """What to post under the answer, if the turn completes."""
         self._token = ""
         self._agent: AgentSession | None = None if messages else seat.agent
         self._is_responding = False
@@ -97,7 +100,7 @@ class Turn:
     def permit(self, call: events.ToolCall, callers: tuple[Caller, ...] = ()) -> Verdict:
         """When several people have spoken in a run, the strictest of their rules holds."""
         agents_rules = [self.profile.permissions, *(caller.permissions for caller in callers)]
-        refusal = permits.refusal(self._workshop, self.session, call, self.grants, agents_rules, self.ask)
+        refusal = Permits(self._workshop, self.session, self.ask).refusal(call, self.grants, agents_rules)
         return Verdict(refusal) if refusal else Verdict(environment=self._environment())
 
     def ask(self, ask: Ask) -> Answer | None:
@@ -263,6 +266,7 @@ class Turn:
         else:
             settlement = Settlement(Outcome.COMPLETED, self._said)
             finished = self.view.finish(ending="" if self._said else "Done, with nothing more to say")
+            finished += self.afterword
         is_long = time.time() - self.started_at > self._workshop.long_turn_s
         if is_long and self._author and not self._has_notified and settlement.outcome != Outcome.ABORTED:
             # Only a new message notifies, and the answer is usually an edit.

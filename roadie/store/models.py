@@ -17,9 +17,10 @@ connection = SqliteDatabase(None, thread_safe=False, check_same_thread=False, au
 if TYPE_CHECKING:
     _ActorField = Field[Actor]
     _ContentField = Field[Content | None]
+    _TextsField = Field[list[str]]
     _FilesField = Field[tuple[Attachment, ...]]
 else:  # Only peewee's stubs are generic.
-    _ActorField = _ContentField = _FilesField = Field
+    _ActorField = _ContentField = _FilesField = _TextsField = Field
 
 
 class ActorField(_ActorField):
@@ -51,6 +52,16 @@ class FilesField(_FilesField):
 
     def python_value(self, value: str) -> tuple[Attachment, ...]:
         return tuple(Attachment(**data) for data in json.loads(value))
+
+
+class TextsField(_TextsField):
+    field_type = "TEXT"
+
+    def db_value(self, value: list[str]) -> str:
+        return json.dumps(value)
+
+    def python_value(self, value: str) -> list[str]:
+        return list(json.loads(value))
 
 
 class Row(Model):
@@ -94,6 +105,8 @@ class Session(PlacedRow):
     last_model = TextField(default="")
     context_tokens = IntegerField(default=0)
     context_window = IntegerField(default=0)
+    always = TextsField(default=list)
+    """The scopes that someone has pressed Always for."""
     bot_streak = IntegerField(default=0)
     created_at = FloatField(default=time.time)
     active_at = FloatField(default=time.time, index=True)

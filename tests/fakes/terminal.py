@@ -3,11 +3,14 @@
 import getpass
 import itertools
 import json
+import shlex
 import subprocess
+import tempfile
 import threading
+from pathlib import Path
 from time import perf_counter
 
-from tests.fakes.chat import FakeChat, Interaction, Message, Place, User
+from tests.fakes.chat import Dialog, FakeChat, Interaction, Message, Place, User, listed, pick
 
 
 class FakeTerminal(FakeChat):
@@ -21,6 +24,7 @@ class FakeTerminal(FakeChat):
         self.spawn = None
         """Starts `roadie chat --json`; set by whoever knows where Roadie is."""
         self._clients = {}
+        self._folder = tempfile.TemporaryDirectory()
         self._ids = itertools.count(1)
 
     def add_channel(self, name):
@@ -29,27 +33,48 @@ class FakeTerminal(FakeChat):
     def wait_connected(self, timeout=20):
         """Clients connect when they first speak."""
 
-    def say(self, place, text, user=None, mention=False):
+    def say(self, place, text, user=None, mention=False, files=None):
         """Speaking in the channel opens a new terminal."""
         message = Message(str(next(self._ids)), place, self.owner, versions=[text])
         self.call(self.store, message)
         if not place.thread:
             self._open(message.thread)
         message.delivered_at = perf_counter()
-        self._send(message.thread, {"type": "say", "id": message.id, "text": text})
+        self._send(message.thread, {"type": "say", "id": message.id, "text": text, "files": self._save(files)})
         return message
 
     def click(self, message, label, user=None):
-        action = next(button["action"] for button in message.raw["buttons"] if button["label"] == label)
-        self._send(message.place, {"type": "click", "action": action})
-        return Interaction(action, "component", self.owner, message.place, message)
+        button = pick(((it["label"], it) for it in message.raw["buttons"]), label)
+        interaction = Interaction(button["action"], "component", self.owner, message.place, message)
+        if button["opens_form"]:
+            interaction.dialog = Dialog(label, [], button, interaction)
+        else:
+            self._send(message.place, {"type": "click", "action": button["action"]})
+        return interaction
+
+    def choose(self, message, labels, user=None):
+        menu = message.raw["menu"]
+        values = [pick(((it["label"], it["value"]) for it in menu["options"]), label) for label in listed(labels)]
+        self._send(message.place, {"type": "click", "action": menu["action"], "values": values})
+        return Interaction(menu["action"], "component", self.owner, message.place, message)
+
+    def submit(self, dialog, values, user=None, files=None):
+        values = [*values.values(), *map(shlex.quote, self._save(files))]
+        self._send(dialog.opener.place, {"type": "fill", "action": dialog.raw["action"], "values": values})
 
     def stop(self):
         for client in self._clients.values():
             client.kill()
             client.wait()
             client.stdin.close()
+        self._folder.cleanup()
         super().stop()
+
+    def _save(self, files):
+        folder = Path(tempfile.mkdtemp(dir=self._folder.name))
+        for name, content in (files or {}).items():
+            (folder / name).write_bytes(content.read_bytes() if isinstance(content, Path) else content)
+        return [str(folder / name) for name in files or ()]
 
     def _open(self, place):
         client = self._clients[place] = self.spawn(stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
@@ -77,6 +102,12 @@ class FakeTerminal(FakeChat):
         message.raw = record
         message.show("\n".join(filter(None, [record["text"], record["note"]])))
         message.buttons = [button["label"] for button in record["buttons"]]
+        message.options = [option["label"] for option in (record["menu"] or {}).get("options", ())]
+        message.pings |= set(record["notify"])
+        if upload := record["upload"]:
+            message.files = {
+                upload["name"]: Path(upload["path"]).read_bytes() if upload["path"] else upload["text"].encode()
+            }
         if record["id"] not in shown:
             shown[record["id"]] = message
             self.store(message)

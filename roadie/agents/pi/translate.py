@@ -13,6 +13,7 @@ from roadie.wording import literal
 Json = dict[str, Any]
 
 YES = "Yes"
+_WEB = re.compile(r"web|fetch")  # Pi has no such tools of its own. These are the usual names in extensions.
 _ADVICE = {
     r"No API key|Authentication failed": "Run `pi` on the host to log in.",
     r"\b40[13]\b|unauthori[sz]ed|invalid.{0,12}key": "The provider refused the login: check Pi's key or log in again.",
@@ -82,11 +83,13 @@ def tool_call(record: Json, spec: SessionSpec) -> events.ToolCall:
     name = record["toolName"]
     arguments = record["args"] if isinstance(record.get("args"), dict) else {}
     ours = next((tool.kind for tool in spec.tools if tool.name == name), None)
-    kind = ours or _KINDS.get(name, "mcp" if name.startswith("mcp_") else "other")
+    kind = ours or _KINDS.get(name, "mcp" if name.startswith("mcp_") else "web" if _WEB.match(name) else "other")
     if kind == "bash":
         subject = str(arguments.get("command", ""))
     elif kind in ("read", "edit"):
         subject = _path(str(arguments.get("path") or "."), spec.directory)
+    elif kind == "web" and list(arguments) == ["url"]:
+        subject = str(arguments["url"])
     else:
         subject = json.dumps(arguments, ensure_ascii=False)
     is_judged_edit = kind == "edit" and record["type"] == "permit"

@@ -1,11 +1,14 @@
 """Discord's messages as neutral ones. No I/O."""
 
 import re
+from dataclasses import replace
 
 from roadie.chat.discord.directory import Directory, Json, time_of
-from roadie.chat.types import Incoming, Place
+from roadie.chat.types import Attachment, Incoming, Place
 
-WRITTEN_TYPES = (0, 19)  # A message and a reply; the other types are notices.
+REPLY = 19
+WRITTEN_TYPES = (0, REPLY)  # The other types are notices.
+LONG_MESSAGE = "message.txt"
 _MENTION = re.compile(r"<@[!&]?(\d+)>")
 
 
@@ -24,4 +27,12 @@ def incoming(message: Json, member: Json, place: Place, directory: Directory) ->
     forwarded = (f"[Forwarded]\n{it['message'].get('content', '')}" for it in message.get("message_snapshots", ()))
     text = "\n\n".join(filter(None, [text, *forwarded]))
     actor = directory.actor(message["author"], member, place)
-    return Incoming(message["id"], place, actor, text, time_of(message["id"]), mentions_bot)
+    carriers = (message, *(it["message"] for it in message.get("message_snapshots", ())))
+    files = [attachment(it) for carrier in carriers for it in carrier.get("attachments", ())]
+    files = [replace(it, is_prompt=it.name == LONG_MESSAGE) for it in files]
+    reply_to = message.get("message_reference", {}).get("message_id", "") if message.get("type") == REPLY else ""
+    return Incoming(message["id"], place, actor, text, time_of(message["id"]), mentions_bot, tuple(files), reply_to)
+
+
+def attachment(data: Json) -> Attachment:
+    return Attachment(data["filename"], data["size"], source=data["url"])

@@ -5,17 +5,17 @@ from functools import partial
 
 import gevent
 
-from roadie.chat.discord import outbound
+from roadie.chat.discord import inbound, outbound
 from roadie.chat.discord.directory import Json
 from roadie.chat.discord.rest import Rest
 from roadie.chat.http import patiently
 from roadie.chat.platform import ChatError, Listener
-from roadie.chat.types import Actor, Content, Interaction, Place
+from roadie.chat.types import Actor, Content, Form, Interaction, Place
 
 log = logging.getLogger(__name__)
 
-COMMAND, COMPONENT = 2, 3
-DEFER_MESSAGE, DEFER_UPDATE = 5, 6
+COMMAND, COMPONENT, SUBMISSION = 2, 3, 5
+MESSAGE, DEFER_MESSAGE, DEFER_UPDATE, MODAL = 4, 5, 6, 9
 
 
 class Exchange:
@@ -23,19 +23,29 @@ class Exchange:
         self._rest = rest
         self._event = event
         self._has_placeholder = event["type"] == COMMAND
-        deferral = {"type": DEFER_MESSAGE, "data": {"flags": outbound.EPHEMERAL}}
-        self._acknowledged = gevent.spawn(
-            self._acknowledge, deferral if self._has_placeholder else {"type": DEFER_UPDATE}
-        )
+        self._opens_form = event["data"].get("custom_id", "").startswith(outbound.OPENS_FORM)
+        if not self._opens_form:
+            placeholder = {"type": DEFER_MESSAGE, "data": {"flags": outbound.EPHEMERAL}}
+            deferral = placeholder if self._has_placeholder else {"type": DEFER_UPDATE}
+            self._acknowledged = gevent.spawn(self._acknowledge, deferral)
 
     def deliver(self, listener: Listener, place: Place, actor: Actor) -> None:
         data = self._event["data"]
         if self._event["type"] == COMMAND:
             argument = " ".join(str(option["value"]) for option in data.get("options", ()))
             listener.command(Interaction(place, actor, data["name"], argument, self._reply))
+            return
+        name, _, argument = data["custom_id"].removeprefix(outbound.OPENS_FORM).partition(":")
+        inputs = [label["component"] for label in data.get("components", ())]
+        values = (*data.get("values", ()), *(it["value"] for it in inputs if "value" in it))
+        files = tuple(map(inbound.attachment, data.get("resolved", {}).get("attachments", {}).values()))
+        interaction = Interaction(place, actor, name, argument, self._reply, values, files)
+        if not self._opens_form:
+            listener.click(interaction)
+        elif isinstance(shown := listener.form(interaction), Form):
+            self._acknowledge({"type": MODAL, "data": outbound.modal(shown)})
         else:
-            name, _, argument = data["custom_id"].partition(":")
-            listener.click(Interaction(place, actor, name, argument, self._reply))
+            self._acknowledge({"type": MESSAGE, "data": outbound.message(shown) | {"flags": outbound.EPHEMERAL}})
 
     def _acknowledge(self, response: Json) -> None:
         try:

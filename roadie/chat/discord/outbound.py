@@ -5,8 +5,9 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
+from roadie import limits
 from roadie.chat.discord.directory import Json
-from roadie.chat.types import Button, CommandHint, Content
+from roadie.chat.types import Button, CommandHint, Content, Form, FormField, Menu
 from roadie.wording import clip, literal, one_line
 
 MESSAGE_LIMIT = 2000
@@ -14,7 +15,9 @@ TEXT_LIMIT = 1800
 SUPPRESS_EMBEDS = 1 << 2  # Discord would otherwise fetch every address that an agent writes.
 EPHEMERAL = 1 << 6
 MOST_COMMANDS = 100
-ROW, BUTTON = 1, 2
+ROW, BUTTON, SELECT, TEXT_INPUT, LABEL, FILE_UPLOAD = 1, 2, 3, 4, 18, 19
+OPENS_FORM = "+"  # A form must be the first response to a click, so the button's id says that one is coming.
+MOST_NOTIFIED = 5
 STRING_OPTION = 3
 _STYLES = {"primary": 1, "plain": 2, "danger": 4}
 
@@ -24,17 +27,19 @@ def length(text: str) -> int:
 
 
 def message(content: Content) -> Json:
-    text = content.text
+    notified = list(content.notify[:MOST_NOTIFIED])
+    text = "\n".join(filter(None, [" ".join(f"<@{user_id}>" for user_id in notified), content.text]))
     if content.note:
         note = literal(one_line(content.note, MESSAGE_LIMIT))
         while length(f"{text}\n-# {note}") > MESSAGE_LIMIT:
             note = clip(note, len(note) - 8)
         text = f"{text}\n-# {note}".lstrip("\n")
-    rows = [content.buttons[start : start + 5] for start in range(0, len(content.buttons), 5)]
+    rows = [[_select(content.menu)]] if content.menu else []
+    rows += [list(map(_button, content.buttons[start : start + 5])) for start in range(0, len(content.buttons), 5)]
     return {
         "content": text,
-        "components": [{"type": ROW, "components": list(map(_button, row))} for row in rows],
-        "allowed_mentions": {"parse": []},
+        "components": [{"type": ROW, "components": row} for row in rows],
+        "allowed_mentions": {"parse": [], **({"users": notified} if notified else {})},
         "flags": SUPPRESS_EMBEDS,
     }
 
@@ -51,13 +56,40 @@ def body(payload: Json, content: Content) -> dict[str, Any]:
         }
 
 
+def modal(form: Form) -> Json:
+    labelled = [
+        {"type": LABEL, "label": clip(field.label, 45), "component": _input(number, field)}
+        for number, field in enumerate(form.fields)
+    ]
+    return {"custom_id": form.action, "title": clip(form.title, 45), "components": labelled}
+
+
 def commands(hints: Sequence[CommandHint]) -> list[Json]:
     fitting = [hint for hint in hints if re.fullmatch(r"[a-z0-9_-]{1,32}", hint.name)]
     return list(map(_command, fitting[:MOST_COMMANDS]))
 
 
 def _button(button: Button) -> Json:
-    return {"type": BUTTON, "style": _STYLES[button.style], "label": clip(button.label, 80), "custom_id": button.action}
+    custom_id = OPENS_FORM * button.opens_form + button.action
+    return {"type": BUTTON, "style": _STYLES[button.style], "label": clip(button.label, 80), "custom_id": custom_id}
+
+
+def _select(menu: Menu) -> Json:
+    options = [
+        {"label": one_line(it.label, 100), "value": it.value}
+        | ({"description": one_line(it.description, 100)} if it.description.strip() else {})
+        for it in menu.options
+    ]
+    counts = {"min_values": 1, "max_values": len(options) if menu.is_multiple else 1}
+    return {"type": SELECT, "custom_id": menu.action, "placeholder": menu.placeholder, "options": options, **counts}
+
+
+def _input(number: int, field: FormField) -> Json:
+    if field.kind == "files":
+        return {"type": FILE_UPLOAD, "custom_id": str(number), "min_values": 1, "max_values": limits.FILES}
+    # Half of a text would be worse than none: it would be sent back as the whole.
+    initial = {"value": field.initial} if 0 < length(field.initial) <= 4000 else {}
+    return {"type": TEXT_INPUT, "custom_id": str(number), "style": 1 if field.kind == "line" else 2, **initial}
 
 
 def _command(hint: CommandHint) -> Json:

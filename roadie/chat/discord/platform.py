@@ -4,7 +4,7 @@ import contextlib
 import logging
 from collections.abc import Collection, Mapping, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, BinaryIO
 from urllib.parse import quote
 
 import gevent
@@ -14,7 +14,7 @@ from roadie.chat.discord import inbound, outbound
 from roadie.chat.discord.directory import PLATFORM, Directory, Json
 from roadie.chat.discord.gateway import Gateway
 from roadie.chat.discord.history import History
-from roadie.chat.discord.interactions import COMMAND, COMPONENT, Exchange
+from roadie.chat.discord.interactions import COMMAND, COMPONENT, SUBMISSION, Exchange
 from roadie.chat.discord.rest import Rest, ThreadArchived, ThreadExists
 from roadie.chat.http import patiently
 from roadie.chat.lanes import Lanes
@@ -28,7 +28,7 @@ from roadie.chat.platform import (
     Throttled,
     Unavailable,
 )
-from roadie.chat.types import Channel, CommandHint, Content, Incoming, Place
+from roadie.chat.types import Attachment, Channel, CommandHint, Content, Incoming, Place
 
 log = logging.getLogger(__name__)
 
@@ -51,6 +51,7 @@ class Discord(Platform):
         self._awaited_servers: set[str] = set()
         self._has_servers = Event()
         self._listener: Listener
+        self._application_id = ""
         self._unpublished: Sequence[CommandHint] = ()
 
     def run(self, listener: Listener, commands: Sequence[CommandHint]) -> None:
@@ -92,6 +93,22 @@ class Discord(Platform):
         except MessageGone as error:
             raise PlaceGone(str(error)) from None
 
+    def rename(self, place: Place, old_title: str, title: str) -> None:
+        if self._call(place, "GET", "")["name"] == old_title:
+            self._call(place, "PATCH", "", json={"name": title})
+
+    def archive(self, place: Place) -> None:
+        self._call(place, "PATCH", "", json={"archived": True})
+
+    def fetch(self, attachment: Attachment, file: BinaryIO) -> None:
+        # The address is signed, so it needs no token. An image may come back encoded anew, and a little larger.
+        self._rest.http.download(attachment.source, file, 2 * attachment.size)
+
+    def offer(self, commands: Sequence[CommandHint]) -> None:
+        self._unpublished = commands
+        if self._application_id:
+            self._lanes.run("ready", self._publish)
+
     def mark(self, place: Place, message_id: str, waiting: bool) -> None:
         self._call(place, "PUT" if waiting else "DELETE", f"/messages/{message_id}/reactions/{WAITING}/@me")
 
@@ -123,7 +140,8 @@ class Discord(Platform):
             case "READY":
                 self._has_servers.clear()
                 self._awaited_servers = {server["id"] for server in data["guilds"]}
-                self._lanes.run("ready", partial(self._announce, data["application"]["id"]))
+                self._application_id = data["application"]["id"]
+                self._lanes.run("ready", self._announce)
             case "RESUMED":
                 self.trouble = ""
             case "GUILD_CREATE" | "GUILD_DELETE" if data["id"] in self._awaited_servers:
@@ -134,7 +152,7 @@ class Discord(Platform):
                 self._listener.connected(self)
             case "MESSAGE_CREATE" if inbound.is_written_by_others(data, self._directory.bot_id):
                 self._lanes.run(self._lane(data), partial(self._on_message, data))
-            case "INTERACTION_CREATE" if data["type"] in (COMMAND, COMPONENT):
+            case "INTERACTION_CREATE" if data["type"] in (COMMAND, COMPONENT, SUBMISSION):
                 self._lanes.run(data["id"], partial(self._on_interaction, data, Exchange(self._rest, data)))
 
     def _lane(self, message: Json) -> str:
@@ -142,14 +160,18 @@ class Discord(Platform):
         is_opening = "guild_id" in message and message["channel_id"] in self._directory.channels
         return str(message["id" if is_opening else "channel_id"])
 
-    def _announce(self, application_id: str) -> None:
+    def _announce(self) -> None:
         if not (self._awaited_servers and self._has_servers.wait(SERVERS_TIMEOUT_S)):
             self._begin_listening()
-        if self._unpublished:
-            path = f"/applications/{application_id}/commands"
+        self._publish()
+
+    def _publish(self) -> None:
+        if commands := self._unpublished:
+            path = f"/applications/{self._application_id}/commands"
             try:
-                patiently(partial(self._rest.call, "PUT", path, outbound.commands(self._unpublished)))
-                self._unpublished = ()
+                patiently(partial(self._rest.call, "PUT", path, outbound.commands(commands)))
+                if self._unpublished is commands:
+                    self._unpublished = ()
             except ChatError as error:
                 log.warning("Discord: could not register the slash commands: %s", error)
 

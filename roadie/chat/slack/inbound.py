@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from roadie.chat.slack.people import PLATFORM, People
 from roadie.chat.slack.web import Json
-from roadie.chat.types import Actor, Incoming, Place
+from roadie.chat.types import Actor, Attachment, Incoming, Place
 
 WRITTEN_SUBTYPES = (None, "file_share", "thread_broadcast", "me_message", "bot_message")
 _REFERENCE = re.compile(r"<([^<>|]+)(?:\|([^<>]*))?>")
@@ -35,7 +35,8 @@ class Reader:
         written = message.get("text", "")
         text = self.plain(re.sub(rf"^\s*{mention}[ ,:]*", "", written))
         place = place_of(message, channel_id)
-        return Incoming(message["ts"], place, actor, text, float(message["ts"]), bool(re.search(mention, written)))
+        mentions_bot, files = bool(re.search(mention, written)), tuple(map(attachment, message.get("files", ())))
+        return Incoming(message["ts"], place, actor, text, float(message["ts"]), mentions_bot, files)
 
     def plain(self, text: str) -> str:
         """References are resolved first, so that an escaped `<` stays what the person typed."""
@@ -53,6 +54,13 @@ class Reader:
         # Slack makes a link of anything that looks like one, such as `setup.py`.
         is_automatic = re.sub(r"^(https?://|mailto:|tel:)", "", target) == label or target == label
         return label if is_automatic else f"{label} ({target})" if label else target
+
+
+def attachment(file: Json) -> Attachment:
+    """Slack lists some files that it does not serve, such as links to other services. Fetching them says so."""
+    return Attachment(
+        file.get("name") or file["id"], file.get("size", 0), source=file.get("url_private_download") or "-"
+    )
 
 
 def place_of(message: Json, channel_id: str) -> Place:

@@ -1,13 +1,19 @@
 """Neutral messages as Slack's payloads. No I/O."""
 
 import re
+from typing import Any
 
-from roadie.chat.slack.web import Json
-from roadie.chat.types import Button, Content
+from roadie import limits
+from roadie.chat.types import Button, Content, Form, FormField, Menu
 from roadie.wording import clip, one_line
+
+Json = dict[str, Any]
 
 TEXT_LIMIT = 3600  # `text` repeats the whole message for notifications, and Slack refuses it above 4,000.
 SECTION_LIMIT = 3000
+MOST_NOTIFIED = 5
+OPENS_FORM = "+"
+FIELD = "field"
 _PING = re.compile(
     r"<(?=@[UWB][A-Z0-9]|!(?:channel|here|everyone|group|subteam))|(?<!\w)@(?=(?:channel|here|everyone)\b)"
 )
@@ -21,7 +27,8 @@ def length(text: str) -> int:
 def message(content: Content, as_plain_text: bool = False) -> Json:
     """With `as_plain_text`, for Markdown that Slack has refused."""
     text, note = _silence(content.text), _silence(one_line(content.note, 300))
-    blocks: list[Json] = []
+    mentions = " ".join(f"<@{user_id}>" for user_id in content.notify[:MOST_NOTIFIED])
+    blocks: list[Json] = [{"type": "section", "text": {"type": "mrkdwn", "text": mentions}}] if mentions else []
     if as_plain_text:
         pieces = (text[start : start + SECTION_LIMIT] for start in range(0, len(text), SECTION_LIMIT))
         blocks += [{"type": "section", "text": _plain(piece)} for piece in pieces]
@@ -29,9 +36,37 @@ def message(content: Content, as_plain_text: bool = False) -> Json:
         blocks.append({"type": "markdown", "text": text})
     if note:
         blocks.append({"type": "context", "elements": [_plain(note)]})
+    if menu := content.menu:  # Only a section can hold a select of several.
+        blocks.append({"type": "section", "text": _plain(menu.placeholder), "accessory": _select(menu)})
     if content.buttons:
         blocks.append({"type": "actions", "elements": list(map(_button, content.buttons))})
-    return {"text": _escape(text or note) or "…", "blocks": blocks}
+    return {"text": "\n".join(filter(None, [mentions, _escape(text or note)])) or "…", "blocks": blocks}
+
+
+def modal(form: Form, metadata: str) -> Json:
+    blocks = [
+        {"type": "input", "block_id": str(number), "label": _plain(field.label), "element": _input(field)}
+        for number, field in enumerate(form.fields)
+    ]
+    words = {"title": _plain(clip(form.title, 24)), "submit": _plain("Send")}
+    return {"type": "modal", "callback_id": form.action, "private_metadata": metadata, "blocks": blocks, **words}
+
+
+def _input(field: FormField) -> Json:
+    if field.kind == "files":
+        return {"type": "file_input", "action_id": FIELD, "max_files": limits.FILES}
+    initial = {"initial_value": field.initial} if 0 < len(field.initial) <= SECTION_LIMIT else {}
+    return {"type": "plain_text_input", "action_id": FIELD, "multiline": field.kind == "text", **initial}
+
+
+def _select(menu: Menu) -> Json:
+    options = [
+        {"text": _plain(one_line(it.label, 75)), "value": it.value}
+        | ({"description": _plain(one_line(it.description, 75))} if it.description.strip() else {})
+        for it in menu.options
+    ]
+    kind = "multi_static_select" if menu.is_multiple else "static_select"
+    return {"type": kind, "action_id": menu.action, "placeholder": _plain("Choose"), "options": options}
 
 
 def _button(button: Button) -> Json:
@@ -39,7 +74,7 @@ def _button(button: Button) -> Json:
     return {
         "type": "button",
         "text": label,
-        "action_id": button.action,
+        "action_id": OPENS_FORM * button.opens_form + button.action,
         "value": button.action,
         **_STYLES[button.style],
     }

@@ -5,31 +5,36 @@ import logging
 import re
 from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import partial
-from typing import Any
+from typing import BinaryIO
 
+from roadie import limits
 from roadie.chat.http import Http, patiently
 from roadie.chat.lanes import Lanes
 from roadie.chat.platform import Abilities, ChatError, Listener, Platform, Refused, Throttled, Unavailable
 from roadie.chat.slack import outbound
 from roadie.chat.slack.history import History
-from roadie.chat.slack.inbound import Reader, place_of
+from roadie.chat.slack.inbound import Reader
+from roadie.chat.slack.interactions import Interactions
 from roadie.chat.slack.people import PLATFORM, People
 from roadie.chat.slack.socket_mode import SocketMode
-from roadie.chat.slack.web import AlreadySo, BadBlocks, BadToken, Json, MissingScope, Web
+from roadie.chat.slack.web import AlreadySo, BadToken, Json, MissingScope, Web
 from roadie.chat.socket import Backoff
-from roadie.chat.types import Channel, CommandHint, Content, Incoming, Interaction, Place
+from roadie.chat.types import Attachment, Channel, CommandHint, Content, Incoming, Place
 from roadie.errors import UsageError
 
 log = logging.getLogger(__name__)
 
 WAITING = "hourglass_flowing_sand"
+LOGIN_PAGE_BYTES = 1 << 20
 _CHANNEL_ID = re.compile(r"[CGD][A-Z0-9]{2,}")
 
 
 class Slack(Platform):
     id = PLATFORM
     # A workspace gets 50 edits a minute in all. Progress uses at most 34, which leaves room for finished answers.
-    abilities = Abilities(text_limit=outbound.TEXT_LIMIT, measure=outbound.length, progress_per_s=0.4)
+    abilities = Abilities(
+        text_limit=outbound.TEXT_LIMIT, measure=outbound.length, progress_per_s=0.4, upload_bytes=limits.FILE_BYTES
+    )
 
     def __init__(self, bot_token: str, app_token: str, api_url: str, ping_interval_s: float) -> None:
         super().__init__()
@@ -40,6 +45,7 @@ class Slack(Platform):
         self._history = History(self._web, self._reader)
         app = Web(app_token, api_url, http)
         self._socket = SocketMode(app, ping_interval_s, self._on_connect, self._on_envelope, self._on_trouble)
+        self._interactions = Interactions(self._web, self._people, self._reader)
         self._lanes = Lanes()
         self._workspace_url = ""
         self._listener: Listener
@@ -67,16 +73,21 @@ class Slack(Platform):
         where = {"channel": place.channel, "thread_ts": place.thread or None}
         # Unfurling would have Slack fetch every address that an agent writes.
         quiet = {"unfurl_links": False, "unfurl_media": False}
-        return str(self._write("chat.postMessage", content, metadata=metadata, **where, **quiet)["ts"])
+        return str(self._web.write("chat.postMessage", content, metadata=metadata, **where, **quiet)["ts"])
 
     def edit(self, place: Place, message_id: str, content: Content) -> None:
-        self._write("chat.update", content, channel=place.channel, ts=message_id)
+        self._web.write("chat.update", content, channel=place.channel, ts=message_id)
 
     def delete(self, place: Place, message_id: str) -> None:
         self._web.send("chat.delete", channel=place.channel, ts=message_id)
 
     def find(self, place: Place, key: str, content: Content | None, since: float, known: Collection[str]) -> str:
         return self._history.own_post(place, key, content, since)
+
+    def fetch(self, attachment: Attachment, file: BinaryIO) -> None:
+        content_type = self._web.download(attachment.source, file, max(attachment.size, LOGIN_PAGE_BYTES))
+        if content_type.startswith("text/html") and file.tell() != attachment.size:
+            raise Refused("Slack sent its login page instead (add the scope files:read)")
 
     def mark(self, place: Place, message_id: str, waiting: bool) -> None:
         method = "reactions.add" if waiting else "reactions.remove"
@@ -89,12 +100,6 @@ class Slack(Platform):
     def link(self, place: Place) -> str:
         address = f"{self._workspace_url}archives/{place.channel}"
         return f"[this thread]({address}/p{place.thread.replace('.', '')})" if place.thread else f"[here]({address})"
-
-    def _write(self, method: str, content: Content, **arguments: Any) -> Json:
-        try:
-            return self._web.send(method, **outbound.message(content), **arguments)
-        except BadBlocks:
-            return self._web.send(method, **outbound.message(content, as_plain_text=True), **arguments)
 
     def _upload(self, place: Place, content: Content) -> str:
         assert content.upload
@@ -146,10 +151,8 @@ class Slack(Platform):
             self._lanes.run(lane, partial(self._on_message, event, acknowledge))
             return
         acknowledge()
-        if envelope.get("type") == "slash_commands":
-            self._lanes.run(envelope["envelope_id"], partial(self._on_command, payload))
-        elif payload.get("type") == "block_actions":
-            self._lanes.run(envelope["envelope_id"], partial(self._on_click, payload))
+        if envelope.get("type") in ("slash_commands", "interactive"):
+            self._lanes.run(envelope["envelope_id"], partial(self._interactions.deliver, self._listener, payload))
 
     def _on_message(self, event: Json, acknowledge: Callable[[], None]) -> None:
         backoff = Backoff()
@@ -160,26 +163,3 @@ class Slack(Platform):
             except (Throttled, Unavailable):  # Its author's rank decides what happens, so it has to be known.
                 backoff.pause()
         self._listener.message(incoming, acknowledge)
-
-    def _on_command(self, payload: Json) -> None:
-        name, argument = (*self._reader.plain(payload.get("text", "")).split(maxsplit=1), "", "")[:2]
-        place, actor = Place(self.id, payload["channel_id"]), self._people.actor(payload["user_id"])
-        self._listener.command(
-            Interaction(place, actor, name, argument, partial(self._respond, payload["response_url"]))
-        )
-
-    def _on_click(self, payload: Json) -> None:
-        container = payload["container"]
-        message = {"ts": container["message_ts"], **container, **payload.get("message", {})}
-        place, actor = place_of(message, payload["channel"]["id"]), self._people.actor(payload["user"]["id"])
-        name, _, argument = payload["actions"][0]["action_id"].partition(":")
-        self._listener.click(Interaction(place, actor, name, argument, partial(self._whisper, place, actor.id)))
-
-    def _respond(self, url: str, content: Content) -> None:
-        payload = {**outbound.message(content), "response_type": "ephemeral", "replace_original": False}
-        if not (response := patiently(partial(self._web.http.request, "POST", url, json=payload))).ok:
-            raise Refused(f"Slack answered {response.status_code} to a command's reply")
-
-    def _whisper(self, place: Place, user_id: str, content: Content) -> None:
-        where = {"channel": place.channel, "thread_ts": place.thread or None, "user": user_id}
-        patiently(partial(self._write, "chat.postEphemeral", content, **where))

@@ -4,7 +4,8 @@ import logging
 import time
 from collections.abc import Iterator
 from functools import partial
-from typing import Any
+from typing import Any, BinaryIO
+from urllib.parse import urlsplit
 from urllib.request import Request
 
 from slack_sdk.errors import SlackApiError
@@ -12,6 +13,8 @@ from slack_sdk.web import WebClient
 
 from roadie.chat.http import Http, patiently
 from roadie.chat.platform import ChatError, Forbidden, MessageGone, PlaceGone, Refused, Throttled, Unavailable
+from roadie.chat.slack import outbound
+from roadie.chat.types import Content
 
 Json = dict[str, Any]
 
@@ -73,6 +76,21 @@ class Web:
     def send(self, method: str, **body: Any) -> Json:
         """Call a method that takes JSON."""
         return self._call(method, body.get("channel", ""), json={k: v for k, v in body.items() if v is not None})
+
+    def write(self, method: str, content: Content, **arguments: Any) -> Json:
+        """Call a method that takes a message."""
+        try:
+            return self.send(method, **outbound.message(content), **arguments)
+        except BadBlocks:
+            return self.send(method, **outbound.message(content, as_plain_text=True), **arguments)
+
+    def download(self, url: str, file: BinaryIO, most_bytes: int) -> str:
+        """A file's address comes with a message, so the token goes along only if it is one of Slack's own."""
+        address = urlsplit(url)
+        is_slacks = address.scheme == "https" and (address.hostname or "").endswith((".slack.com", ".slack-gov.com"))
+        if not is_slacks and address[:2] != urlsplit(self._client.base_url)[:2]:
+            raise Refused("it is not stored in Slack")
+        return self.http.download(url, file, most_bytes, {"Authorization": f"Bearer {self._client.token}"})
 
     def ask(self, method: str, **params: Any) -> Json:
         """Call a method that takes a form, as the reading ones do."""

@@ -4,7 +4,7 @@ import contextlib
 import secrets
 import subprocess
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, Self
 
 from roadie.cli._client import Connection, Disconnected
@@ -38,22 +38,22 @@ class Link:
     def __iter__(self) -> Iterator[Json]:
         return self._records
 
-    def say(self, text: str, message_id: str = "") -> None:
+    def say(self, text: str, message_id: str = "", files: Sequence[str] = ()) -> None:
         message_id = message_id or secrets.token_hex(6)
-        self._send_until_confirmed(message_id, {"type": "say", "id": message_id, "text": text})
+        self._send_until_confirmed(message_id, {"type": "say", "id": message_id, "text": text, "files": files})
 
     def sync(self) -> None:
         """Ask for a "quiet" record once everything said so far has been answered."""
         self._send_until_confirmed("sync", {"type": "sync"})
 
     def click(self, action: str) -> None:
-        self._send({"type": "click", "action": action})
+        self.send({"type": "click", "action": action})
 
     def _send_until_confirmed(self, key: str, record: Json) -> None:
         self._unconfirmed[key] = record
-        self._send(record)
+        self.send(record)
 
-    def _send(self, record: Json) -> None:
+    def send(self, record: Json) -> None:
         with contextlib.suppress(Disconnected):
             self._connection.send(record)
 
@@ -68,7 +68,7 @@ class Link:
             except Disconnected:
                 self._connect()
                 for record in list(self._unconfirmed.values()):
-                    self._send(record)
+                    self.send(record)
 
     def _connect(self) -> None:
         try:

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from roadie.wording import printable
+from roadie.wording import code, fenced, printable
 
 Json = dict[str, Any]
 
@@ -20,7 +20,7 @@ class Printed:
         self._texts: dict[str, str] = {}
 
     def news(self, message: Json) -> str:
-        text = printable(message["text"])
+        text = printable("\n\n".join(filter(None, [message["text"], _upload(message["upload"])])))
         text = self._settled(text) if stop_action(message) else text
         before = self._texts.get(message["id"], "")
         if before.startswith(text):
@@ -30,3 +30,9 @@ class Printed:
 
     def rest(self, message: Json) -> str:
         return printable(message["text"]).removeprefix(self._texts.get(message["id"], ""))
+
+
+def _upload(upload: Json | None) -> str:
+    if not upload:
+        return ""
+    return f"Attached: {code(upload['path'])}" if upload["path"] else fenced(upload["text"])

@@ -8,6 +8,7 @@ from itertools import takewhile
 
 from roadie import limits
 from roadie.cli._client import note
+from roadie.cli._terminal.choices import Choices
 from roadie.cli._terminal.link import Link
 from roadie.cli._terminal.messages import Printed, stop_action
 from roadie.wording import printable
@@ -15,10 +16,15 @@ from roadie.wording import printable
 
 def converse(link: Link) -> int:
     """Answers go to stdout as they are written, and their footers to stderr. Fails if any turn does."""
-    printed, status = Printed(), 0
-    for line in _lines():
+    printed, choices, lines, status = Printed(), Choices(), _lines(), 0
+    held = ""
+    while line := held or next(lines, ""):
+        held = ""
         limits.check_prompt(line)
-        link.say(line)
+        if choice := choices.record(line):
+            link.send(choice)
+        else:
+            link.say(line)
         link.sync()
         for record in link:
             if record["type"] == "quiet":
@@ -29,6 +35,14 @@ def converse(link: Link) -> int:
                 _write(printed.news(record) + ("\n" if is_finished and record["text"] else ""))
                 if is_finished and record["note"]:
                     print(printable(record["note"]), file=sys.stderr)
+                if listing := choices.listing(record):
+                    print(listing, file=sys.stderr)
+                if listing and record["buttons"] and record["buttons"][-1]["action"].startswith(("choose:", "skip:")):
+                    # The turn waits. Unless the next line is a choice, the last button denies or skips.
+                    held = held or next(lines, "")
+                    choice = choices.record(held)
+                    link.send(choice or {"type": "click", "action": record["buttons"][-1]["action"]})
+                    held = "" if choice else held
     return status
 
 
@@ -38,11 +52,11 @@ def relay_json(link: Link) -> int:
             try:
                 match json.loads(line):
                     case {"type": "say", "text": str(text), **rest}:
-                        link.say(text, str(rest.get("id", "")))
-                    case {"type": "click", "action": str(action)}:
-                        link.click(action)
+                        link.say(text, str(rest.get("id", "")), _texts(rest.get("files")))
+                    case {"type": "click" | "fill" as kind, "action": str(action), **rest}:
+                        link.send({"type": kind, "action": action, "values": _texts(rest.get("values"))})
                     case _:
-                        raise ValueError("it is neither a say nor a click")
+                        raise ValueError("it is not a say, a click or a fill")
             except ValueError as error:
                 note(f"Skipped a line: {error}.")
         link.sync()
@@ -52,6 +66,10 @@ def relay_json(link: Link) -> int:
     for record in takewhile(lambda record: record["type"] != "quiet", link):
         _write(json.dumps(record) + "\n")
     return 0
+
+
+def _texts(value: object) -> list[str]:
+    return list(map(str, value)) if isinstance(value, list) else []
 
 
 def _lines() -> Iterator[str]:

@@ -10,6 +10,7 @@ from prompt_toolkit.patch_stdout import patch_stdout
 from rich.console import Console
 from rich.markdown import Markdown
 
+from roadie.cli._terminal.choices import Choices
 from roadie.cli._terminal.link import Json, Link
 from roadie.cli._terminal.messages import Printed, stop_action
 from roadie.errors import RoadieError
@@ -23,6 +24,7 @@ class Screen:
         self._link = link
         self._directory = directory
         self._printed = Printed(_whole_blocks)
+        self._choices = Choices()
         self._live: Json | None = None
         self._waiting: set[str] = set()
         self._console = Console(markup=False, highlight=False, force_terminal=True)
@@ -41,7 +43,10 @@ class Screen:
                 while True:
                     if text := self._input.prompt().strip():
                         self._console.print(f"> {printable(text)}\n", style="bold")
-                        self._link.say(text)
+                        if choice := self._choices.record(text):
+                            self._link.send(choice)
+                        else:
+                            self._link.say(text)
             except EOFError:
                 self._stop_turn()
         return 0
@@ -83,6 +88,10 @@ class Screen:
         elif record["type"] in ("message", "private"):
             if news := self._printed.news(record).strip("\n"):
                 self._console.print(Markdown(news, hyperlinks=False), "")
+            if listing := self._choices.listing(record):
+                self._console.print(f"{listing}\n", style="bold")
+            if record["notify"]:
+                self._console.bell()
             if stop_action(record):
                 self._live = record
             elif record["note"]:

@@ -30,6 +30,12 @@ class _Bystander:
         if isinstance(event, events.Notice):
             self.notices.append(event.text)
 
+    def use_tool(self, *_: object) -> str:
+        return ""
+
+    def ask(self, *_: object) -> tuple[str, ...]:
+        return ()
+
     def permit(self, call: events.ToolCall) -> Verdict:
         return Verdict("This session is only a check.")
 

@@ -1,4 +1,4 @@
-"""The service's side of the subcommands: each reads a request, calls an operation and returns plain data."""
+"""`roadie send`."""
 
 from pathlib import Path
 from typing import Any
@@ -8,7 +8,6 @@ import gevent
 from roadie.chat.types import Attachment, Place
 from roadie.errors import NotRunning, UsageError
 from roadie.operations import send as sending
-from roadie.operations import status as statuses
 from roadie.service import paths
 from roadie.service.control import Json, Request
 from roadie.store.models import Outcome
@@ -16,11 +15,7 @@ from roadie.store.models import Outcome
 CONNECT_PATIENCE_S = 5
 
 
-def status(request: Request) -> Json:
-    return statuses.of_service(request.roadie, request.actor)
-
-
-def send(request: Request) -> Json:
+def handle(request: Request) -> Json:
     roadie, arguments = request.roadie, request.arguments
     place, files = _destination(request), _staged_files(request)
     message = sending.send(roadie, request.actor, place, arguments["prompt"], arguments.get("key", ""), files)

@@ -1,0 +1,78 @@
+"""`ask`, `request_file` and `offer_actions`: the agent turns to a person."""
+
+from functools import partial
+
+from roadie.agents.events import Question
+from roadie.chat.types import Button, Content
+from roadie.errors import RoadieError
+from roadie.operations import actions
+from roadie.plugin import Answer, Call, Roadie
+from roadie.redaction import well_formed
+from roadie.replies.posts import Post
+from roadie.sessions import attachments, prompts
+from roadie.sessions.requests import MOST_BUTTONS, MOST_OPTIONS, Ask
+from roadie.sessions.tools import ToolUse
+from roadie.wording import one_line
+
+SKIPPED = "They skipped this. Go on without it, or say what you need."
+_TEXT = {"type": "string"}
+
+
+def register(roadie: Roadie) -> None:
+    options = {"type": "array", "items": _TEXT, "maxItems": MOST_OPTIONS, "description": "Leave out for free text"}
+    roadie.add_tool(
+        "ask",
+        "Ask the people in the thread a question and wait for the answer.",
+        _schema(question=_TEXT, options=options, multiple={"type": "boolean"}),
+        _ask,
+    )
+    roadie.add_tool(
+        "request_file",
+        "Ask the people in the thread for files, wait, and get their paths.",
+        _schema(reason=_TEXT),
+        partial(_request_file, roadie),
+    )
+    labels = {"type": "array", "items": {**_TEXT, "maxLength": 70}, "minItems": 1, "maxItems": MOST_BUTTONS}
+    roadie.add_tool(
+        "offer_actions",
+        "Put buttons for likely next steps under your answer. It does not wait: a click sends the label as a message.",
+        _schema(labels=labels),
+        partial(_offer, roadie),
+    )
+    roadie.add_button("act", _act)
+
+
+def _schema(**properties: object) -> dict[str, object]:
+    return {"type": "object", "properties": properties, "required": list(properties)[:1]}
+
+
+def _ask(use: ToolUse) -> str:
+    arguments = use.arguments
+    options = tuple(map(well_formed, arguments.get("options") or ()))
+    question = Question(arguments["question"], options, bool(arguments.get("multiple")), takes_text=True)
+    answer = use.turn.ask(Ask(question))
+    return "\n".join([prompts.sender(answer.actor), *answer.values]) if answer else SKIPPED
+
+
+def _request_file(roadie: Roadie, use: ToolUse) -> str:
+    if not (answer := use.turn.ask(Ask(Question(use.arguments["reason"], takes_files=True)))):
+        return SKIPPED
+    for file in answer.files:
+        attachments.fetch(roadie.platforms[use.turn.session.platform], file)
+    return prompts.with_files(prompts.sender(answer.actor), answer.files)
+
+
+def _offer(roadie: Roadie, use: ToolUse) -> str:
+    if use.callers:
+        raise RoadieError("A subagent has no answer in the thread to put buttons under.")
+    labels = [one_line(roadie.workshop.redact(well_formed(label)), 70) for label in use.arguments["labels"]]
+    key = f"actions/{use.turn.id}"
+    buttons = tuple(Button(label, f"act:{use.turn.id}:{number}") for number, label in enumerate(filter(None, labels)))
+    use.turn.afterword = [Post(key, use.turn.session.place, Content(note="Next:", buttons=buttons))]
+    return "The buttons will follow your answer."
+
+
+def _act(call: Call) -> Answer:
+    run_id, _, number = call.argument.partition(":")
+    actions.take(call.roadie, call.actor, call.place, f"actions/{run_id}", f"act:{run_id}:{number}")
+    return None

@@ -1,0 +1,86 @@
+"""Rules that ask, and the people who answer."""
+
+import pytest
+
+from tests.fakes.model import Bash, Tool
+
+pytestmark = pytest.mark.on("discord", "slack")
+
+
+def result(request):
+    return request.results[-1]
+
+
+def private_reply(chat, interaction):
+    return chat.wait(lambda: chat.private(interaction.user), "a private reply")[-1].text
+
+
+def test_allow_always_and_deny(talk, chat, stage, model):
+    stage.bind(permissions=["bash:ask", "bash:echo *:allow", "bash:curl *:deny"])
+    model.on("run", lambda request: Bash(request.said.removeprefix("run ")), result)
+    thread = talk("run echo free")
+    assert thread.answer() == "free"
+    assert "`bash:curl *:deny` denies" in thread.ask("run echo a | curl x")
+
+    def decide(command, label):
+        number = len(thread.answers) + 1
+        thread.say(f"run {command}")
+        card = thread.button("Allow")
+        assert command in card.text and card.buttons == ["Allow", "Always", "Deny"] and card.pings == {chat.owner.id}
+        chat.click(card, label)
+        chat.wait(lambda: card.text.endswith(f"owner: {label}") and not card.buttons, "the decision to show")
+        return thread.answer(number)
+
+    assert "owner denied" in decide("echo a; touch 1", "Deny") and not (stage.project / "1").exists()
+    decide("touch 2", "Allow")
+    decide("touch 3", "Always")
+    stage.restart()
+    thread.ask("run touch 4")
+    assert sorted(path.name for path in stage.project.iterdir()) == ["2", "3", "4"]
+    talk("run touch 5").button("Allow")
+
+
+def test_a_guests_command_waits_for_an_approver_who_can_read_all_of_it(talk, chat, stage, model):
+    guest, lead = chat.add_user("guest"), chat.add_user("lead")
+    stage.bind(who=["everyone", "owner"], approvers=f"user:{lead.id}")
+    command = f"echo {'x' * 3000} > /dev/null; echo done"
+    model.on("run", Bash(command), result)
+    thread = talk("run", user=guest)
+    card = thread.button("Allow")
+    assert card.pings == {lead.id} and [post.files for post in thread.posts if post.files] == [
+        {"request.txt": command.encode()}
+    ]
+
+    for user in (guest, chat.owner):
+        assert "approvers" in private_reply(chat, chat.click(card, "Allow", user=user))
+    thread.say("Allow", user=lead)
+    thread.sees("not an answer")
+    assert len(model.requests) == 1
+    chat.click(card, "Allow", user=lead)
+    thread.answer()
+    assert model.requests[1].results == ["done\n"]
+
+
+@pytest.mark.on("slack")
+def test_an_edit_shows_its_diff_and_a_subagent_asks_in_the_same_way(talk, chat, stage, model):
+    stage.bind(permissions={"edit": "ask"})
+    (stage.project / "a.py").write_text("x = 1\n")
+    model.on("fix", Tool("edit", {"path": "a.py", "edits": [{"oldText": "x = 1", "newText": "x = 2"}]}), "Fixed.")
+    model.on("delegate", Tool("task", {"title": "Edit", "prompt": "fix it"}), result)
+    thread = talk("delegate")
+
+    card = thread.button("Allow")
+    assert "a.py" in card.text and "-x = 1\n+x = 2" in card.text
+    chat.click(card, "Allow")
+    assert thread.answer() == "Fixed." and (stage.project / "a.py").read_text() == "x = 2\n"
+
+
+@pytest.mark.on("slack")
+def test_a_rule_added_while_a_request_waits_outranks_its_approval(talk, chat, stage, model):
+    stage.bind(permissions="bash:ask")
+    model.on("run", Bash("touch made"), result)
+    thread = talk("run")
+    card = thread.button("Allow")
+    stage.bind(permissions="bash:deny")
+    chat.click(card, "Allow")
+    assert "denies" in thread.answer() and not (stage.project / "made").exists()
