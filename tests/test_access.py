@@ -82,13 +82,16 @@ def test_strangers_cannot_use_commands_or_buttons(talk, chat, stage, slow):
     assert thread.answer() == "Finished."
 
 
-def test_without_shell_the_agent_only_reads_the_project(talk, chat, stage, model):
-    stage.bind(who="everyone")
+def test_without_shell_the_agent_reads_the_project_and_asks_for_the_rest(talk, chat, stage, model):
+    stage.bind(who=["owner", "everyone"])
     for name in ("notes.txt", ".env", "../outside.txt"):
         (stage.project / name).write_text(f"text of {name}")
     reads = [Tool("read", {"path": path}) for path in ("notes.txt", ".env", "../outside.txt")]
     model.on("try", [*reads, Bash("touch made"), Tool("write", {"path": "made", "content": ""})], "Tried.")
-    talk("try", user=chat.add_user("guest")).answer()
+    thread = talk("try", user=chat.add_user("guest"))
+    for asked in (".env", "outside.txt", "touch made", "Change"):
+        chat.click(thread.sees(asked), "Deny")
+    thread.answer()
 
     assert ["text of" in result for result in model.requests[-1].results] == [True, False, False, False, False]
     assert not (stage.project / "made").exists()
@@ -103,6 +106,7 @@ def test_a_guest_who_joins_a_run_does_not_borrow_its_rights(talk, chat, stage, m
     chat.wait(lambda: later.reactions)
     slow.finish()
 
+    chat.click(thread.button("Deny"), "Deny")
     assert thread.answer() == "Tried." and not (stage.project / "made").exists()
 
 

@@ -298,14 +298,15 @@ def test_a_local_source_is_installed_again(shell, kind):
 
 HOST = """\
 import itertools
-from roadie import cli, commands
+from roadie import cli
+from roadie.service import extensions
 
-def register(roadie, built_in=commands.register):
+def register(roadie, built_in=extensions.register_built_ins):
     calls = itertools.count(1)
     roadie.add_filter("host_upgrade", lambda none, context: lambda: f"The host is at it: {2 // (3 - next(calls))}")
     built_in(roadie)
 
-commands.register = register
+extensions.register_built_ins = register
 cli.main()
 """
 
