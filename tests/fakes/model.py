@@ -61,6 +61,7 @@ class Request:
         self.results = [_text(it) for it in self.messages if it["role"] == "tool"]
         self.tools = [tool["function"]["name"] for tool in body.get("tools", ())]
         since_prompt = itertools.takewhile(lambda it: it["role"] != "user", reversed(self.messages))
+        self.is_for_title = not self.tools and self.system.startswith("Write a title")
         self.step = sum(it["role"] == "assistant" for it in since_prompt)
 
     @property
@@ -78,6 +79,10 @@ class ScriptedModel(LoopServer):
     def __init__(self):
         super().__init__()
         self.requests = []
+        self.titles = []
+        """Requests for a thread's title, which are kept out of `requests`."""
+        self.title = ""
+        """The step that answers them. An empty title leaves the thread's name as it is."""
         self.fallback = lambda request: f"echo: {request.said}"
         self._scripts = {}
         self._call_ids = itertools.count(1)
@@ -113,13 +118,14 @@ class ScriptedModel(LoopServer):
     def _parts(self, request):
         script = next((steps for word, steps in reversed(self._scripts.items()) if word in request.said), None)
         step = self.fallback if script is None else script[min(request.step, len(script) - 1)]
+        step = self.title if request.is_for_title else step
         step = step(request) if callable(step) else step
         return step if isinstance(step, list) else [step]
 
     async def _complete(self, http):
         with contextlib.suppress(ConnectionError):
             request = Request(await http.json())
-            self.requests.append(request)
+            (self.titles if request.is_for_title else self.requests).append(request)
             self.changed()
             parts = self._parts(request)
             if isinstance(parts[0], Failure):
