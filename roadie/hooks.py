@@ -32,9 +32,10 @@ class Hooks:
     def fire(self, name: str, context: object) -> None:
         """Run the actions in the background: nothing waits for them."""
         if self._callbacks[name]:
-            gevent.spawn(self._run_actions, name, context)
+            gevent.spawn(self.run, name, context)
 
-    def _run_actions(self, name: str, context: object) -> None:
+    def run(self, name: str, context: object) -> None:
+        """Run the actions and wait for them."""
         for _, callback in self._callbacks[name]:
             try:
                 callback(context)

@@ -135,6 +135,21 @@ class Platform(ABC):
         """Where the thread that grows from a message will be, so that work can begin before it exists."""
         return replace(place, thread=message_id)
 
+    def new_thread(self, place: Place) -> Place:
+        """A new thread beside a place; or only the channel, where a thread has to grow from a message."""
+        return place.parent
+
+    def lead(self, place: Place, thread: Place) -> None:  # noqa: B027
+        """Take the person at a place to a new thread, where they cannot follow a link."""
+
+    def is_attended(self, place: Place) -> bool:
+        """Whether a post there could ever be read."""
+        return True
+
+    def is_private(self, place: Place) -> bool:
+        """Whether it is a thread that not all of its channel can read."""
+        return False
+
     def open_thread(self, place: Place, title: str) -> None:  # noqa: B027
         """Make a place given by `thread_from` exist. Harmless when it does."""
 

@@ -1,13 +1,28 @@
-"""Stop a turn, and start a conversation afresh."""
+"""Stop a turn or a whole session, put it away, or start afresh."""
+
+from functools import partial
 
 import gevent
 
 from roadie.access.gate import Grant
 from roadie.access.people import Capability
+from roadie.chat.http import patiently
+from roadie.chat.types import Place
 from roadie.errors import UsageError
 from roadie.operations import needs
 from roadie.plugin import Roadie
 from roadie.sessions.conversation import Conversation
+from roadie.store.models import Session
+from roadie.wording import literal
+
+NOTICE_PATIENCE_S = 10
+
+
+def conversation_in(roadie: Roadie, place: Place) -> Conversation | None:
+    if not place.thread:
+        raise UsageError("That command is for one session. Type it, with a dot in front, in the session's thread.")
+    session = roadie.sessions.current(place)
+    return roadie.sessions.live.get(session.id) if session else None
 
 
 @needs(Capability.SESSIONS)
@@ -28,6 +43,33 @@ def stop_chores(roadie: Roadie, grant: Grant) -> int:
 
 
 @needs(Capability.SESSIONS)
+def kill(roadie: Roadie, grant: Grant) -> bool:
+    """Stop a thread's turn, its queue and all that its agent has left running. Returns whether anything was live."""
+    conversation = conversation_in(roadie, grant.place)
+    chores = roadie.workshop.chores.stop(grant.place)
+    if conversation:
+        conversation.close(grant.actor, "The session was stopped, so the messages that were waiting did not run.")
+    return bool(conversation or chores)
+
+
+@needs(Capability.SESSIONS)
+def archive(roadie: Roadie, grant: Grant) -> None:
+    """Stop a thread's work and put it away, until someone writes there again."""
+    place = grant.place
+    kill(roadie, grant.actor, place)
+    notice = roadie.outbox.compose(place, f"Archived by {literal(grant.actor.name)}. A message here brings it back.")
+
+    def store() -> None:
+        Session.update(is_archived=True).where(Session.at(place)).execute()
+        roadie.outbox.add(*notice)
+
+    roadie.database.run(store)
+    with gevent.Timeout(NOTICE_PATIENCE_S, False):  # A later post would open the thread again.
+        _wait_until_shown(roadie, place)
+    patiently(partial(roadie.platforms[place.platform].archive, place))
+
+
+@needs(Capability.SESSIONS)
 def start_over(roadie: Roadie, grant: Grant) -> bool:
     """Leave a thread's session behind. Returns whether there was one."""
     if session := roadie.sessions.current(grant.place):
@@ -39,6 +81,10 @@ def start_over(roadie: Roadie, grant: Grant) -> bool:
 def wait_until_quiet(roadie: Roadie, grant: Grant) -> str:
     """Wait until a thread has no work left and shows all of it. Returns the outcome of its latest message."""
     outcome = roadie.workshop.inbox.wait_for_latest(grant.place)
-    while roadie.outbox.owes(grant.place):
-        gevent.sleep(0.005)
+    _wait_until_shown(roadie, grant.place)
     return outcome
+
+
+def _wait_until_shown(roadie: Roadie, place: Place) -> None:
+    while roadie.outbox.owes(place):
+        gevent.sleep(0.005)

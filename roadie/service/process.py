@@ -170,6 +170,7 @@ class Service:
             is_managed=settings.switch("ROADIE_MANAGED", False),
             restart=self.restart,
             long_turn_s=settings.number("ROADIE_NOTIFY_AFTER", 60),
+            title_model=settings.text("ROADIE_PI_TITLE_MODEL") if settings.switch("ROADIE_TITLES", True) else None,
             environment=settings.agent_environment(),
         )
         roadie = Roadie(workshop)

@@ -47,6 +47,7 @@ class Settings:
         """Raise now for what would otherwise be found only after the running service has been stopped."""
         port(self.text("ROADIE_LOCK_PORT"))
         self.switch("ROADIE_RESUME_INTERRUPTED", True)
+        self.switch("ROADIE_TITLES", True)
         for name in NUMBERS:
             self.number(name, 1)
 

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import gevent
 from gevent.event import Event
 
-from roadie.chat.terminal.platform import Terminal
+from roadie.chat.terminal.platform import Client, Terminal
 from roadie.chat.types import Place
 from roadie.operations import turns
 from roadie.service.control import Request
@@ -25,17 +25,19 @@ class Terminals:
             self._started.wait()
             problem = request.roadie.sessions.prepare(request.roadie.gate.check(request.actor, place).policy)
             request.tell({"type": "attached", "problem": problem})
-            with self._terminal.attached(place, request.tell):
+            with self._terminal.attached(place, request.tell) as client:
                 for record in request.more:
                     if record.get("type") == "sync":
-                        self._terminal.after_input(place, lambda: gevent.spawn(_report_quiet, request, place))
+                        self._terminal.after_input(client, lambda: gevent.spawn(_report_quiet, request, client))
                     else:
-                        self._terminal.hear(place, request.actor, record)
+                        self._terminal.hear(client, request.actor, record)
         finally:
             self.count -= 1
             self._on_leave()
 
 
-def _report_quiet(request: Request, place: Place) -> None:
-    outcome = turns.wait_until_quiet(request.roadie, request.actor, place)
+def _report_quiet(request: Request, client: Client) -> None:
+    outcome = ""
+    for place in client.places:
+        outcome = turns.wait_until_quiet(request.roadie, request.actor, place) or outcome
     request.tell({"type": "quiet", "outcome": outcome})

@@ -43,6 +43,8 @@ class Workshop:
     """As SIGUSR2 does. Raises `UsageError` instead if the service could not come back."""
     long_turn_s: float
     """A turn that lasts longer notifies its author when it ends."""
+    title_model: str | None
+    """Empty for each session's own model; None if no titles are to be written."""
     environment: Mapping[str, str]
     """What agents and the commands run for people start with."""
     tools: dict[str, BridgeTool] = field(default_factory=dict)

@@ -23,9 +23,9 @@ from roadie.store.models import Message, Session
 log = logging.getLogger(__name__)
 
 
-def opening_key(session_id: str) -> str:
+def opening_key(session: Session) -> str:
     """The outbox key of the message from which a session's thread grows, when no person has written one."""
-    return f"opening/{session_id}"
+    return f"opening/{session.id}/{session.moves}"
 
 
 class Conversation:
@@ -39,6 +39,7 @@ class Conversation:
         self._seat = Seat(workshop, session)
         self._speakers = [session.owner]
         self._is_leaving = False
+        self._is_closed = False
         self._greenlet = gevent.spawn(self._live, may_run, on_leave)
 
     @property
@@ -50,7 +51,15 @@ class Conversation:
         return self._seat.turn
 
     def enqueue(self, message: Message) -> None:
+        if self._is_closed:  # It came just after a `kill`, so it is no part of what was stopped.
+            self._is_leaving = self._is_closed = False
         self._seat.enqueue(message)
+
+    def can_drop(self, message: Message) -> bool:
+        return not (self.turn and self.turn.has_handed(message))
+
+    def drop(self, messages: list[Message], actor: Actor) -> None:
+        self._seat.turn_away(messages, f"{actor.name} took it out of the queue.", quietly=True)
 
     def abort(self, actor: Actor) -> bool:
         """Stop the running turn, if there is one. Waiting messages run next."""
@@ -64,6 +73,7 @@ class Conversation:
         self.abort(actor)
         if self._seat.waiting:
             self._seat.turn_away(self.waiting, reason, quietly)
+        self._is_closed = True
         self._seat.mailbox.put(None)
         self._greenlet.join(timeout=5)
 
@@ -87,7 +97,7 @@ class Conversation:
         session, workshop = self.session, self._workshop
         if not session.thread:
             try:
-                message_id = workshop.outbox.message_id(opening_key(session.id))
+                message_id = workshop.outbox.message_id(opening_key(session))
             except ChatError as error:
                 failure = RoadieError(f"Could not post in {session.place}: {error}.")
                 self._seat.turn_away(self.waiting, str(failure), quietly=True)

@@ -80,7 +80,8 @@ class Inbox:
         """Add a message to a session's queue. If it cannot be taken, it comes back refused, with the reason."""
         ahead = Message.select().where(UNSETTLED & (Message.session_id == session.id)).count()
         streak = session.bot_streak + 1 if arrival.actor.is_bot else 0
-        Session.update(bot_streak=streak, active_at=time.time()).where(Session.id == session.id).execute()
+        activity = Session.update(bot_streak=streak, active_at=time.time(), is_archived=False)
+        activity.where(Session.id == session.id).execute()
         refuse: Callable[..., Message] = partial(self._insert, arrival, stage=Stage.SETTLED, outcome=Outcome.REFUSED)
         if streak > limits.BOT_MESSAGES_IN_A_ROW + 1:
             return refuse()  # Saying so again would keep the other bot talking.

@@ -77,6 +77,16 @@ class Sessions:
         if conversation := self.live.get(session.id):
             conversation.close(actor, reason, quietly)
 
+    def wake(self, session: Session) -> None:
+        """Make a session live, which opens its thread if it has none. Never yields."""
+        if session.id not in self.live:
+            self.live[session.id] = Conversation(self.workshop, session, self._may_run, self._leave)
+
+    def release(self, session: Session) -> None:
+        """Let go of an idle session whose row has changed, so that its next message finds it afresh. Never yields."""
+        if conversation := self.live.pop(session.id, None):
+            gevent.spawn(conversation.close, session.owner, "", quietly=True)
+
     def prepare(self, policy: Policy) -> str:
         """Get ready for a project's next session. Returns what would keep it from working, such as a missing login."""
         return next(iter(self.workshop.backends.values())).prepare(spec_for(self.workshop, policy))
@@ -113,7 +123,7 @@ class Sessions:
                 outbox.add(*outbox.compose(session.place, f"⚠️ {message.answer}"))
             return message
         if submission.echo:
-            outbox.add(*outbox.compose(place, submission.echo, "" if session.thread else opening_key(session.id)))
+            outbox.add(*outbox.compose(place, submission.echo, "" if session.thread else opening_key(session)))
         self.workshop.database.after_commit(partial(self._enqueue, session, message))
         return message
 
@@ -132,6 +142,7 @@ class Sessions:
             title=self._title(arrival),
             directory=grant.policy.directory,
             backend=next(iter(self.workshop.backends)),
+            is_private=self.workshop.platforms[grant.place.platform].is_private(grant.place),
             **Session.columns(self._thread_for(arrival, grant.place)),
         )
 
@@ -147,13 +158,13 @@ class Sessions:
         return one_line(self.workshop.redact(text), TITLE_LENGTH) or "New session"
 
     def _enqueue(self, session: Session, message: Message) -> None:
-        if session.id not in self.live:
-            self.live[session.id] = Conversation(self.workshop, session, self._may_run, self._leave)
+        self.wake(session)
         if message.stage != Stage.SETTLED:
             self.live[session.id].enqueue(message)
 
     def _leave(self, conversation: Conversation) -> None:
-        del self.live[conversation.session.id]
+        if self.live.get(conversation.session.id) is conversation:
+            del self.live[conversation.session.id]
 
     def _recover(self) -> None:
         def is_ours(session: Session) -> bool:

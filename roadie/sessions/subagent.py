@@ -42,6 +42,7 @@ class Subagent:
             directory=self._spec.directory,
             backend=turn.session.backend,
             is_current=False,
+            is_private=turn.session.is_private,
             **Session.columns(turn.session.place),
         )
         self._callers = (*use.callers, Caller(self._session.id, profile.permissions))

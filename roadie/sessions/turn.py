@@ -9,7 +9,6 @@ import time
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from itertools import islice
 
 import gevent
 from gevent.event import Event
@@ -62,6 +61,7 @@ class Turn:
         self._points: list[tuple[Message, str]] = []
         self._context_lines: list[Line] = []
         self._has_notified = False
+        self._task = messages[0].text if messages and messages[0].kind != Kind.COMPACT else ""
         first = grants[0]
         self.profile = profile_for(workshop, ProfileContext(first.policy, session.place, first.actor, session.id))
         self.spec = spec_for(workshop, first.policy, self.profile)
@@ -113,6 +113,10 @@ class Turn:
         finally:
             self.view.progress.requests -= 1
             self.redraw()
+
+    def has_handed(self, message: Message) -> bool:
+        """Whether the agent holds a copy of a waiting message."""
+        return message.id in self._handed
 
     def make_way(self) -> None:
         """From another greenlet: finish the open message, so that what is posted next comes below it."""
@@ -195,6 +199,7 @@ class Turn:
                 case events.ToolStarted():
                     self._note(self.view.end_step())
                     self._said = ""
+                    self._announce_task()
                 case events.Notice(text):
                     self._workshop.outbox.say(self.session.place, text)
             if event:
@@ -216,10 +221,18 @@ class Turn:
             database.soon(partial(inbox.see_context, self._context_lines[-1]))
             self._context_lines = []
 
+    def _announce_task(self) -> None:
+        """Once the model's first step is over, background work no longer competes with the first text."""
+        if task := self._task:
+            self._task = ""
+            self._workshop.hooks.fire("turn_underway", self.context("running", task))
+
     def _hand_over(self) -> None:
         """Give the agent the waiting messages, in order. They stay in our queue until it has taken them."""
         assert self._agent
-        for message in list(islice(self._seat.waiting, len(self._handed), None)):
+        for message in list(self._seat.waiting):
+            if self.has_handed(message) or (message.kind == Kind.QUEUED and not message.interruptions):
+                continue
             if message.interruptions or message.kind != Kind.PROMPT or self._seat.is_fetching(message):
                 return
             if not (grant := self._seat.admit(message)):
@@ -283,6 +296,8 @@ class Turn:
             session.save(only=[Session.last_model, Session.context_tokens, Session.context_window, Session.active_at])
 
         self._commit(store)
+        if settlement.outcome == Outcome.COMPLETED:
+            self._announce_task()
         action = "session_error" if settlement.outcome == Outcome.FAILED else "session_idle"
         self._workshop.hooks.fire(action, self.context(settlement.outcome, settlement.answer))
 

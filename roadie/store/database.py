@@ -55,7 +55,15 @@ class Database:
             connection.pragma("journal_mode", "wal")
         except (peewee.DatabaseError, sqlite3.DatabaseError) as error:
             raise self._explain(error) or error from None
+        self._reading_thread = ThreadPool(1)
+        self._reader = peewee.SqliteDatabase(
+            f"{path.absolute().as_uri()}?mode=ro", uri=True, thread_safe=False, check_same_thread=False
+        )
         self._greenlet = gevent.spawn(self._serve)
+
+    def read(self, work: Callable[[peewee.SqliteDatabase], Result]) -> Result:
+        """Run `work` on a read-only connection with a thread of its own, where it holds up no write."""
+        return self._reading_thread.apply(work, (self._reader,))
 
     def run(self, work: Callable[[], Result]) -> Result:
         """Run `work` and wait until it is committed."""
@@ -73,6 +81,7 @@ class Database:
     def close(self) -> None:
         self.soon(lambda: None).wait()
         self._greenlet.kill()
+        self.read(lambda reader: reader.close())
         connection.close()
 
     def _serve(self) -> None:

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 from roadie.errors import UsageError
+from roadie.store import search
 from roadie.store.models import TABLES, connection
 
 UPGRADES: list[Callable[[], None]] = []
@@ -21,6 +22,7 @@ def migrate() -> None:
     if found == 0:
         with connection.atomic():
             connection.create_tables(TABLES)
+            search.create_index()
             connection.pragma("user_version", VERSION)
         return
     for version, upgrade in enumerate(UPGRADES[found - 1 :], start=found + 1):

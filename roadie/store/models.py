@@ -100,6 +100,13 @@ class Session(PlacedRow):
     """The backend's own name for the session, once the agent has seen a message in it."""
     is_current = BooleanField(default=True)
     """Whether the next message in its thread continues it."""
+    is_titled = BooleanField(default=False)
+    """Whether a model has been asked for its title."""
+    is_archived = BooleanField(default=False)
+    is_private = BooleanField(default=False)
+    """Whether it has been in a thread that not all of the channel can read."""
+    moves = IntegerField(default=0)
+    """How often it has been resumed."""
     parent_id = TextField(default="")
     """For a subagent's session, the one that delegated to it."""
     last_model = TextField(default="")
@@ -124,6 +131,7 @@ class Stage(StrEnum):
 
 class Kind(StrEnum):
     PROMPT = "prompt"
+    QUEUED = "queued"  # A prompt that waits for a turn of its own.
     CONTEXT = "context"  # Starts nothing: the agent is given it with the next prompt.
     AGENT_COMMAND = "agent command"  # One of the agent's own, such as a prompt template, as `/name arguments`.
     COMPACT = "compact"

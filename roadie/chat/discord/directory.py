@@ -9,7 +9,8 @@ Json = dict[str, Any]
 
 PLATFORM = "discord"
 DIRECT_TYPES = (1, 3)
-THREAD_TYPES = (10, 11, 12)
+PRIVATE_THREAD = 12
+THREAD_TYPES = (10, 11, PRIVATE_THREAD)
 MANAGES_SERVER = 1 << 3 | 1 << 5  # Administrator, Manage Server.
 EPOCH_MS = 1_420_070_400_000
 
@@ -35,6 +36,7 @@ class Directory:
         self.channels: dict[str, Channel] = {}
         self.places: dict[str, Place] = {}
         """Channels and active threads, by Discord's id for them."""
+        self.private_threads: set[str] = set()
         self.servers: dict[str, _Server] = {}
         self.latest: dict[str, dict[str, float]] = {}
         """For each channel, when it and each of its threads had last been written in, as of connecting."""
@@ -67,6 +69,8 @@ class Directory:
 
     def add(self, data: Json) -> Place:
         channel_id = data["id"]
+        if data["type"] == PRIVATE_THREAD:
+            self.private_threads.add(channel_id)
         if data["type"] in THREAD_TYPES:
             place = Place(PLATFORM, data["parent_id"], channel_id)
         else:

@@ -84,6 +84,9 @@ class Discord(Platform):
         # History does not show the nonce, and Discord itself remembers it only for a few minutes.
         return self._history.stray_post(place.thread or place.channel, since, known)
 
+    def is_private(self, place: Place) -> bool:
+        return place.thread in self._directory.private_threads
+
     def open_thread(self, place: Place, title: str) -> None:
         payload = {"name": title, "auto_archive_duration": ARCHIVE_AFTER_MINUTES}
         try:

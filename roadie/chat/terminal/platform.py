@@ -3,10 +3,11 @@
 import contextlib
 import os
 import re
+import secrets
 import shutil
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import asdict, replace
+from dataclasses import asdict, dataclass, field, replace
 from functools import partial
 from typing import Any, BinaryIO
 
@@ -20,7 +21,17 @@ from roadie.chat.types import Actor, Attachment, Channel, CommandHint, Content, 
 
 Json = dict[str, Any]
 RETURN_PATIENCE_S = 60  # Clients reconnect by themselves after a restart.
+_LEADING_ELSEWHERE = ("fork", "resume")  # What is typed after these choices belongs to another session.
 _PATH = re.compile(r"""'[^']+'|"[^"]+"|\S+""")
+
+
+@dataclass(eq=False)
+class Client:
+    send: Callable[[Json], None]
+    places: list[Place]
+    """The threads that it has been in. It speaks in the last, and still hears what is finished in the others."""
+    offers: dict[str, Place] = field(default_factory=dict)
+    """The thread that each button or menu was shown in."""
 
 
 class Terminal(Platform):
@@ -36,7 +47,7 @@ class Terminal(Platform):
 
     def __init__(self) -> None:
         super().__init__()
-        self._clients: dict[Place, Callable[[Json], None]] = {}
+        self._clients: dict[Place, Client] = {}
         self._lanes = Lanes()
         self._listener: Listener
         self._started_at = time.monotonic()
@@ -51,25 +62,28 @@ class Terminal(Platform):
             self._lanes.close()
 
     @contextlib.contextmanager
-    def attached(self, place: Place, send: Callable[[Json], None]) -> Iterator[None]:
-        self._clients[place] = send
+    def attached(self, place: Place, send: Callable[[Json], None]) -> Iterator[Client]:
+        client = self._clients[place] = Client(send, [place])
         try:
-            yield
+            yield client
         finally:
-            if self._clients.get(place) is send:
-                del self._clients[place]
+            for visited in client.places:
+                if self._clients.get(visited) is client:
+                    del self._clients[visited]
 
-    def hear(self, place: Place, actor: Actor, record: Json) -> None:
+    def hear(self, client: Client, actor: Actor, record: Json) -> None:
         if record.get("type") == "say":
-            files = _local_files(place, record.get("files", ()))
-            incoming = Incoming(record["id"], place, actor, record["text"], time.time(), True, files)
-            stored = partial(self._send_if_there, place, {"type": "stored", "id": incoming.id})
-            self._lanes.run(str(place), partial(self._listener.message, incoming, stored))
+            self.after_input(client, partial(self._take_in, client, actor, record))
         elif record.get("type") in ("click", "fill"):
+            place = client.offers.get(record["action"], client.places[-1])
             name, _, argument = record["action"].partition(":")
             values = tuple(map(str, record.get("values", ())))
             interaction = Interaction(place, actor, name, argument, partial(self._reply, place), values)
-            gevent.spawn(self._listener.click if record["type"] == "click" else self._fill, interaction)
+            handle = partial(self._listener.click if record["type"] == "click" else self._fill, interaction)
+            if name in _LEADING_ELSEWHERE:
+                self.after_input(client, handle)
+            else:
+                gevent.spawn(handle)
 
     def fetch(self, attachment: Attachment, file: BinaryIO) -> None:
         if not os.path.isfile(attachment.source):
@@ -77,18 +91,38 @@ class Terminal(Platform):
         with open(attachment.source, "rb") as source:
             gevent.get_hub().threadpool.apply(shutil.copyfileobj, (source, file))
 
-    def after_input(self, place: Place, job: Callable[[], Any]) -> None:
+    def after_input(self, client: Client, job: Callable[[], Any]) -> None:
         """Run a job once all that the client has said so far has been taken in."""
-        self._lanes.run(str(place), job)
+        self._lanes.run(str(client.places[0]), job)
 
     def channel(self, channel_id: str) -> Channel:
         return Channel(channel_id, directory=channel_id)
+
+    def new_thread(self, place: Place) -> Place:
+        return replace(place, thread=secrets.token_hex(6))
+
+    def lead(self, place: Place, thread: Place) -> None:
+        if client := self._clients.get(place):
+            client.places.append(thread)
+            self._clients[thread] = client
+            self._send_if_there(thread, {"type": "moved", "thread": thread.thread})
+
+    def is_attended(self, place: Place) -> bool:
+        return place in self._clients
+
+    def link(self, place: Place) -> str:
+        return f"thread {place.thread[:6]}"
 
     def post(self, place: Place, key: str, content: Content) -> str:
         self.edit(place, key, content)
         return key
 
     def edit(self, place: Place, message_id: str, content: Content) -> None:
+        if (client := self._clients.get(place)) and place != client.places[-1]:
+            if any(button.action.startswith("stop:") for button in content.buttons):
+                return  # Two answers cannot stream on one screen.
+            content = replace(content, note=" · ".join(filter(None, [f"In {self.link(place)}", content.note])))
+        self._note_offers(place, content)
         self._send(place, {"type": "message", "id": message_id, **asdict(content)})
 
     def delete(self, place: Place, message_id: str) -> None:
@@ -96,6 +130,16 @@ class Terminal(Platform):
 
     def mark(self, place: Place, message_id: str, waiting: bool) -> None:
         self._send(place, {"type": "mark", "id": message_id, "waiting": waiting})
+
+    def _take_in(self, client: Client, actor: Actor, record: Json) -> None:
+        place = client.places[-1]
+        files = _local_files(place, record.get("files", ()))
+        incoming = Incoming(record["id"], place, actor, record["text"], time.time(), True, files)
+        self._listener.message(incoming, partial(self._send_if_there, place, {"type": "stored", "id": incoming.id}))
+
+    def _note_offers(self, place: Place, content: Content) -> None:
+        if client := self._clients.get(place):
+            client.offers |= {offer.action: place for offer in (*content.buttons, content.menu) if offer}
 
     def _fill(self, interaction: Interaction) -> None:
         """A terminal has no dialogs: the values come with the click, as text or as the paths of files."""
@@ -120,7 +164,7 @@ class Terminal(Platform):
 
     def _send_if_there(self, place: Place, record: Json) -> bool:
         with contextlib.suppress(OSError, KeyError):
-            self._clients[place](record)
+            self._clients[place].send(record)
             return True
         return False
 

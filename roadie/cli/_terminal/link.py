@@ -63,6 +63,8 @@ class Link:
                 for record in self._connection.records():
                     if record.get("type") in ("stored", "quiet"):
                         self._unconfirmed.pop(record.get("id", "sync"), None)
+                    if record.get("type") == "moved":
+                        self._hello["thread"] = record["thread"]
                     if "type" in record:
                         yield record
             except Disconnected:

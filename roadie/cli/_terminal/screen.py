@@ -83,7 +83,9 @@ class Screen:
     def _show(self, record: Json) -> None:
         if self._live and self._live["id"] == record.get("id"):
             self._live = None
-        if record["type"] == "mark":
+        if record["type"] == "moved":
+            self._live = None
+        elif record["type"] == "mark":
             (self._waiting.add if record["waiting"] else self._waiting.discard)(record["id"])
         elif record["type"] in ("message", "private"):
             if news := self._printed.news(record).strip("\n"):

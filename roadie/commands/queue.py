@@ -1,0 +1,36 @@
+"""`queue`: what waits in this thread, and a prompt that waits for the turn to end."""
+
+from roadie.chat.types import Content, Menu, Option
+from roadie.operations import queue, send
+from roadie.plugin import Answer, Call, Command, Roadie
+from roadie.sessions.requests import MOST_OPTIONS
+from roadie.store.models import Kind
+from roadie.wording import count, literal, one_line
+
+
+def register(roadie: Roadie) -> None:
+    roadie.add_command(Command("queue", "Show what waits, or run a prompt after this turn", _queue, argument="prompt"))
+    roadie.add_button("drop", _drop)
+
+
+def _queue(call: Call) -> Answer:
+    if call.argument:
+        send.send(call.roadie, call.actor, call.place, call.argument, "", call.files, Kind.QUEUED, call.chat_id)
+        return None
+    if not (waiting := queue.waiting(call.roadie, call.actor, call.place)):
+        return "Nothing is waiting here."
+    lines, options = [], []
+    for number, it in enumerate(waiting[:MOST_OPTIONS], 1):
+        said = one_line(f"{it.message.actor.name}: {call.roadie.workshop.redact(it.message.text)}", 65)
+        lines.append(f"{number}. {literal(said)}{'' if it.can_drop else ' (already with the agent)'}")
+        if it.can_drop:
+            options.append(Option(f"{number}. {said}", str(it.message.id)))
+    menu = Menu("drop:", tuple(options), "Drop", is_multiple=True) if options else None
+    return Content("\n".join(lines), f"{count(len(waiting), 'message')} waiting", menu=menu)
+
+
+def _drop(call: Call) -> Answer:
+    chosen = {int(value) for value in call.values if value.isdecimal()}
+    dropped = queue.drop(call.roadie, call.actor, call.place, chosen)
+    late = " The rest had already left the queue." if dropped < len(chosen) else ""
+    return f"Dropped {count(dropped, 'message')}.{late}"

@@ -1,0 +1,49 @@
+"""Have a model name each session after its first task. Nothing waits for it, and a failure keeps the plain title."""
+
+import logging
+from functools import partial
+
+from roadie.agents.backend import SessionSpec
+from roadie.chat.http import patiently
+from roadie.errors import RoadieError
+from roadie.plugin import Roadie
+from roadie.redaction import well_formed
+from roadie.sessions.context import TurnContext
+from roadie.sessions.registry import TITLE_LENGTH
+from roadie.store.models import Session
+from roadie.wording import one_line
+
+log = logging.getLogger(__name__)
+
+INSTRUCTIONS = """\
+Write a title of at most eight words for the task that follows, in the task's language. Do not do the task or answer \
+it. Reply with the title alone, as plain text."""
+MOST_CHARACTERS = 2048
+MOST_TOKENS = 96
+TIMEOUT_S = 15
+
+
+def register(roadie: Roadie) -> None:
+    if roadie.workshop.title_model is not None:
+        roadie.add_action("turn_underway", partial(_name, roadie))
+
+
+def _name(roadie: Roadie, context: TurnContext) -> None:
+    workshop, conversation = roadie.workshop, roadie.sessions.live.get(context.session_id)
+    if not conversation or conversation.session.is_titled:
+        return
+    session, turn = conversation.session, conversation.turn
+    session.is_titled = True
+    roadie.database.soon(lambda: session.save(only=[Session.is_titled]))
+    model = workshop.title_model or (turn.view.progress.model if turn else session.last_model)
+    spec, task = SessionSpec(context.directory, INSTRUCTIONS, model), workshop.redact(context.text)[:MOST_CHARACTERS]
+    try:
+        answer = workshop.backends[session.backend].complete(spec, task, MOST_TOKENS, TIMEOUT_S)
+        first_line = workshop.redact(well_formed(answer)).strip().partition("\n")[0]
+        if title := one_line(first_line.strip('#*"“” \r'), TITLE_LENGTH):
+            old_title, session.title = session.title, title
+            roadie.database.run(lambda: session.save(only=[Session.title]))
+            if roadie.sessions.live.get(session.id) is conversation:  # A rename would reopen an archived thread.
+                patiently(partial(roadie.platforms[session.platform].rename, session.place, old_title, title))
+    except RoadieError as error:
+        log.info("session %s keeps its plain title: %s", session.id, error)

@@ -1,0 +1,173 @@
+"""Continue a conversation somewhere else: a copy of it, or the session itself.
+
+Either way it stays in its channel and its directory, before the audience that it had.
+"""
+
+import time
+from dataclasses import dataclass
+from functools import partial
+
+import gevent
+from peewee import Value
+
+from roadie.access.gate import Denied, Grant
+from roadie.access.people import Capability
+from roadie.chat.types import Actor, Place
+from roadie.errors import RoadieError, UsageError
+from roadie.operations import finding, needs
+from roadie.plugin import Roadie
+from roadie.sessions.conversation import opening_key
+from roadie.sessions.inbox import UNSETTLED, new_id
+from roadie.sessions.profiles import spec_for
+from roadie.sessions.registry import TITLE_LENGTH
+from roadie.store.models import Delivery, Line, Message, Session
+from roadie.wording import clip, code, count, literal
+
+THREAD_PATIENCE_S = 30
+
+
+@dataclass(frozen=True)
+class ForkContext:
+    """Given to the `session_forked` actions, which finish before the fork's first turn."""
+
+    session_id: str
+    source_session_id: str
+    actor: Actor
+
+
+@needs(Capability.SESSIONS)
+def fork_points(roadie: Roadie, grant: Grant) -> list[Line]:
+    """What people have said in a thread's session, oldest first."""
+    said = (Line.session_id == _session_in(roadie, grant).id) & (Line.inbox_id != 0)
+    columns = (Line.id, Line.speaker, Line.chat_id, Line.said_at, Line.point, Line.text)
+    query = Line.select(*columns).where(said).order_by(Line.id)
+    return roadie.database.run(lambda: list(query))
+
+
+@needs(Capability.SESSIONS)
+def fork(roadie: Roadie, grant: Grant, number: int | None = None, chat_id: str = "") -> Session:
+    """Copy a thread's session into a new thread: whole, or up to a person's nth message or a message in chat."""
+    source, platform = _session_in(roadie, grant), roadie.platforms[grant.place.platform]
+    place = platform.new_thread(grant.place)
+    policy = _check_destination(roadie, grant.actor, source, place).policy
+    cut = _cut(roadie, grant, number, chat_id)
+    if cut and not cut.point:
+        raise UsageError("The agent has no record of that message to branch from. Choose another.")
+    backend, spec = roadie.workshop.backends[source.backend], spec_for(roadie.workshop, policy)
+    copy = Session(
+        id=new_id(),
+        owner=grant.actor,
+        title=clip(f"Fork of {source.title}", TITLE_LENGTH),
+        directory=source.directory,
+        backend=source.backend,
+        native_id=source.native_id and backend.fork(spec, source.native_id, cut.point if cut else ""),
+        last_model=source.last_model,
+        **Session.columns(place),
+    )
+
+    def store() -> None:
+        copy.save(force_insert=True)
+        _copy_transcript(source, copy, cut)
+        _open(roadie, copy, f"{literal(grant.actor.name)} forked {_name(source)} from {platform.link(source.place)}.")
+        roadie.database.after_commit(partial(platform.lead, grant.place, place))
+
+    roadie.database.run(store)
+    roadie.workshop.hooks.run("session_forked", ForkContext(copy.id, source.id, grant.actor))
+    return _with_thread(roadie, copy)
+
+
+@needs(Capability.SESSIONS)
+def resume(roadie: Roadie, grant: Grant, prefix: str) -> Session:
+    """Move a session to this thread, or from a channel to a new one. Its old thread no longer continues it."""
+    place, platform = grant.place, roadie.platforms[grant.place.platform]
+    found = finding.find(roadie, grant.actor, place, prefix)
+    if found.parent_id:
+        raise UsageError(f"That is a subagent's session. Resume {code(found.parent_id)}, which delegated to it.")
+    _check_destination(roadie, grant.actor, found, place)
+    replaced = roadie.sessions.current(place) if place.thread else None
+    if replaced and replaced.id == found.id:
+        raise UsageError("That is already this thread's session.")
+    involved = [found, *filter(None, [replaced])]
+    running = {it.session.id for it in roadie.sessions.running(place.parent)}
+
+    def store() -> Session:
+        for it in involved:
+            if it.id in running or Message.select().where(UNSETTLED & (Message.session_id == it.id)).exists():
+                raise UsageError(f"{_name(it)} is working in {platform.link(it.place)}. Let it finish, or `kill` it.")
+        session: Session = Session.get_by_id(found.id)
+        if session.moves != found.moves:
+            raise UsageError("Someone else has just resumed that session.")
+        if place.thread:
+            Session.update(is_current=False).where(Session.at(place)).execute()
+        session.thread, session.moves, session.active_at = place.thread, session.moves + 1, time.time()
+        session.is_current, session.is_archived, session.is_private = True, False, platform.is_private(place)
+        session.save()
+        for it in involved:
+            roadie.database.after_commit(partial(roadie.sessions.release, it))
+        _open(roadie, session, f"{literal(grant.actor.name)} resumed {_name(session)}.")
+        return session
+
+    session = _with_thread(roadie, roadie.database.run(store))
+    if found.is_current and found.thread and platform.is_attended(found.place):
+        notice = f"This session goes on in {platform.link(session.place)}. A message here starts a new one."
+        roadie.outbox.say(found.place, notice)
+    return session
+
+
+def _session_in(roadie: Roadie, grant: Grant) -> Session:
+    if not (session := roadie.sessions.current(grant.place) if grant.place.thread else None):
+        raise UsageError("There is no session here to fork. Write `.fork` in a thread that has one.")
+    return session
+
+
+def _check_destination(roadie: Roadie, actor: Actor, session: Session, place: Place) -> Grant:
+    grant = roadie.gate.check(actor, place)
+    if not finding.may_show(roadie, session, place):
+        raise Denied("Other people could read it in a new thread, so this conversation stays here.")
+    if grant.policy.directory != session.directory:
+        raise UsageError(f"That session worked in {code(session.directory)}, and would go on in another directory.")
+    return grant
+
+
+def _cut(roadie: Roadie, grant: Grant, number: int | None, chat_id: str) -> Line | None:
+    """The first line that a fork leaves out. One of Roadie's own messages is kept, up to the next person's."""
+    if number is None and not chat_id:
+        return None
+    points = fork_points(roadie, grant.actor, grant.place)
+    if number is not None:
+        if not 0 < number <= len(points):
+            raise UsageError(f"This session has {count(len(points), 'message')}. `fork from` lists them.")
+        return points[number - 1]
+    if written := next((line for line in points if line.chat_id == chat_id), None):
+        return written
+    ours = Delivery.at(grant.place) & (Delivery.message_id == chat_id) & (Delivery.kind == "message")
+    post = roadie.database.run(lambda: Delivery.get_or_none(ours))
+    if not (post and points and post.created_at > points[0].said_at):
+        raise UsageError("That message is no part of this session. `fork from` lists those that are.")
+    return next((line for line in points if line.said_at > post.created_at), None)
+
+
+def _copy_transcript(source: Session, copy: Session, cut: Line | None) -> None:
+    kept = (Line.speaker, Line.text, Line.said_at, Line.inbox_id, Line.chat_id, Line.point)
+    # If the agent had nothing to copy, it is given the lines as context.
+    is_unseen = Line.is_unseen if copy.native_id else Value(True)
+    lines = Line.select(Value(copy.id), is_unseen, *kept).where(Line.session_id == source.id).order_by(Line.id)
+    Line.insert_from(
+        lines.where(Line.id < cut.id) if cut else lines, [Line.session_id, Line.is_unseen, *kept]
+    ).execute()
+
+
+def _open(roadie: Roadie, session: Session, text: str) -> None:
+    roadie.outbox.add(*roadie.outbox.compose(session.place, text, opening_key(session)))
+    roadie.database.after_commit(partial(roadie.sessions.wake, session))
+
+
+def _with_thread(roadie: Roadie, session: Session) -> Session:
+    late = RoadieError("I cannot post in the channel yet, so nothing has run. The new thread opens once I can.")
+    with gevent.Timeout(THREAD_PATIENCE_S, late):
+        session.thread = roadie.sessions.thread_of(session.id).thread
+    return session
+
+
+def _name(session: Session) -> str:
+    return f"**{literal(session.title)}** ({code(session.id)})"
