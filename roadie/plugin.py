@@ -8,6 +8,7 @@ from typing import Any
 from roadie.access.gate import Grant
 from roadie.agents.backend import ToolSpec
 from roadie.agents.events import ToolKind
+from roadie.chat import names
 from roadie.chat.types import Actor, Attachment, CommandHint, Content, Form, Place
 from roadie.sessions.context import Workshop
 from roadie.sessions.registry import Sessions
@@ -99,7 +100,7 @@ class Roadie:
 
     def find_command(self, name: str, grant: Grant) -> Command | None:
         """Roadie's own commands come before those that a project brings."""
-        return self.commands.get(name) or self.project_commands(grant).get(name)
+        return self.commands.get(name) or names.find(name, self.project_commands(grant))
 
     def project_commands(self, grant: Grant) -> dict[str, Command]:
         return self.workshop.hooks.filter("project_commands", {}, grant)

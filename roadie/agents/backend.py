@@ -58,7 +58,26 @@ class Prompt:
 class AgentCommand:
     name: str
     description: str
-    source: Literal["prompt", "skill", "extension"]
+    source: Literal["prompt", "skill", "extension", "mcp"]
+
+
+@dataclass(frozen=True, slots=True)
+class Glance:
+    """What a project's files tell of its commands, without asking the agent."""
+
+    version: str = ""
+    """Changes when they do. Empty if there is nothing that could bring a command."""
+    commands: tuple[AgentCommand, ...] = ()
+    """Those that the names of the files suggest."""
+
+
+@dataclass(frozen=True, slots=True)
+class McpServer:
+    name: str
+    state: Literal["connected", "disabled", "needs sign-in", "failed", "invalid"]
+    problem: str
+    tools: tuple[str, ...]
+    prompts: tuple[AgentCommand, ...]
 
 
 @dataclass(frozen=True, slots=True)
@@ -143,6 +162,14 @@ class Backend(ABC):
 
     @abstractmethod
     def offer(self, spec: SessionSpec) -> Offer: ...
+
+    @abstractmethod
+    def glance(self, directory: str) -> Glance:
+        """Takes milliseconds, as a message may be waiting for it."""
+
+    @abstractmethod
+    def mcp_servers(self, directory: str) -> list[McpServer]:
+        """Connect to each of a project's servers afresh, within a deadline."""
 
     @abstractmethod
     def fork(self, spec: SessionSpec, native_id: str, point: str) -> str:

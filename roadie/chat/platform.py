@@ -163,8 +163,8 @@ class Platform(ABC):
         """Write an attachment to a file, piece by piece. Refuse one that is far larger than its stated size."""
         raise Refused("this platform has no attachments")
 
-    def offer(self, commands: Sequence[CommandHint]) -> None:  # noqa: B027
-        """Replace the platform's menu of commands, in the background. Those that come last may be left out."""
+    def offer(self, server: str, commands: Sequence[CommandHint]) -> None:  # noqa: B027
+        """Set what one server's menu has besides Roadie's own commands, in the background. The last may be left out."""
 
     def mark(self, place: Place, message_id: str, waiting: bool) -> None:  # noqa: B027
         """Put ⏳ on a message or take it off. Harmless when repeated."""

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from roadie.plugin import Command
 
-_TYPED = re.compile(r"[./]([\w:-]{1,64})(?:\s+(.*))?", re.DOTALL)
+_TYPED = re.compile(r"[./]([\w:-]{1,200})(?:\s+(.*))?", re.DOTALL)
 _SHELL = re.compile(r"!(?![!?\[]) ?(\S.*)", re.DOTALL)  # But not `!!`, `!?` or an image in Markdown.
 
 

@@ -1,7 +1,11 @@
 """`help`: the chat commands, from their own declarations."""
 
-from roadie.plugin import Answer, Call, Command, Roadie
+from dataclasses import replace
 
+from roadie.plugin import Answer, Call, Command, Roadie
+from roadie.wording import literal
+
+MOST_DESCRIBED = 25
 INTRODUCTION = """\
 Write in a project channel to start a session, and reply in its thread to go on. A message during a turn shows ⏳ \
 and is taken up at the agent's next step. Type a command as `.name` or `/name`:"""
@@ -13,7 +17,15 @@ def register(roadie: Roadie) -> None:
 
 def _help(call: Call) -> Answer:
     commands = (command for name, command in call.roadie.commands.items() if name == command.name)
-    return "\n".join([INTRODUCTION, *map(_line, commands)])
+    lines = [INTRODUCTION, *map(_line, commands)]
+    found = call.roadie.project_commands(call.roadie.gate.check(call.actor, call.place))
+    if brought := [it for name, it in found.items() if name == it.name and name not in call.roadie.commands]:
+        lines += ["", "In this project:"]
+        for command in brought[:MOST_DESCRIBED]:
+            lines.append(_line(replace(command, summary=literal(command.summary))))
+        if others := brought[MOST_DESCRIBED:]:
+            lines += ["", "Also: " + " ".join(f"`.{command.name}`" for command in others)]
+    return "\n".join(lines)
 
 
 def _line(command: Command) -> str:

@@ -38,7 +38,12 @@ def for_turn(messages: Sequence[Message], history: Sequence[Line] = (), context:
         )
     files = tuple(file.path for message in messages for file in message.files)
     if first.kind == Kind.AGENT_COMMAND and len(messages) == 1:
-        return Prompt(first.id, "\n\n".join([*paragraphs, sender(first.actor)]), files, command=first.text)
+        return Prompt(
+            first.id,
+            "\n\n".join([*paragraphs, with_files(sender(first.actor), first.files)]),
+            files,
+            command=first.text,
+        )
     said = (f"{sender(message.actor)}\n{with_files(message.text, message.files)}" for message in messages)
     return Prompt(first.id, "\n\n".join([*paragraphs, *said]), files)
 

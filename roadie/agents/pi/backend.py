@@ -3,7 +3,9 @@
 import os
 import time
 from collections import Counter
+from contextlib import closing
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 import gevent
@@ -12,8 +14,8 @@ from gevent.lock import BoundedSemaphore
 from gevent.pool import Group
 
 from roadie.agents import events
-from roadie.agents.backend import AgentError, AgentSession, Backend, Offer, SessionSpec, Supervisor
-from roadie.agents.pi import program
+from roadie.agents.backend import AgentError, AgentSession, Backend, Glance, McpServer, Offer, SessionSpec, Supervisor
+from roadie.agents.pi import program, resources
 from roadie.agents.pi.host import Host, HostSettings
 from roadie.agents.pi.session import PiSession
 from roadie.errors import UsageError
@@ -49,6 +51,7 @@ class Pi(Backend):
 
     def __init__(self, settings: PiSettings) -> None:
         self._settings = settings
+        self._agent_dir = os.path.expanduser(settings.host.environment.get("PI_CODING_AGENT_DIR") or "~/.pi/agent")
         self._hosts: dict[Host, str] = {}
         """Each host and what it is reserved for: a project's directory, one session, or nothing."""
         self._spares: dict[SessionSpec, _Spare] = {}
@@ -116,6 +119,15 @@ class Pi(Backend):
         finally:
             session.close()
 
+    def glance(self, directory: str) -> Glance:
+        return resources.glance(directory, self._agent_dir)
+
+    def mcp_servers(self, directory: str) -> list[McpServer]:
+        if not any(os.path.exists(f"{folder}/mcp.json") for folder in (self._agent_dir, f"{directory}/.pi")):
+            return []
+        with closing(self._open(SessionSpec(directory, ""), "")) as session:
+            return session.mcp_servers()
+
     def fork(self, spec: SessionSpec, native_id: str, point: str) -> str:
         arguments = {"file": native_id, "cwd": spec.directory, "sessionDir": self._settings.session_dir, "point": point}
         return str(self._host_for(spec).begin("fork", **arguments).outcome().get("file", ""))
@@ -140,16 +152,20 @@ class Pi(Backend):
         else:
             reserved_for = spec.directory if _has_own_code(spec.directory) else ""
         resolved = replace(spec, model=spec.model or self._settings.default_model)
+        version = partial(self._commands_version, spec.directory)
         if host := self._host_with_room(reserved_for):
-            session = PiSession(host, resolved)
+            session = PiSession(host, resolved, version)
         else:
             with self._starting:  # Starting many processes at once would stall every thread.
                 host = self._host_with_room(reserved_for) or self._new_host(reserved_for)
-                session = PiSession(host, resolved)
+                session = PiSession(host, resolved, version)
                 host.greet()
         session.attach(supervisor)
         session.open(native_id, self._settings.session_dir)
         return session
+
+    def _commands_version(self, directory: str) -> str:
+        return self.glance(directory).version
 
     def _host_for(self, spec: SessionSpec) -> Host:
         """For a call that needs no session. A project's own host comes first, as it knows the project's providers."""
@@ -187,11 +203,10 @@ class Pi(Backend):
 
     def _inputs(self, directory: str) -> list[int]:
         """When each file that Pi reads on opening a session last changed. A spare older than that is stale."""
-        environment = self._settings.host.environment
-        agent_dir = os.path.expanduser(environment.get("PI_CODING_AGENT_DIR") or "~/.pi/agent")
+        agent_dir = self._agent_dir
         paths = [f"{directory}/{name}" for name in PROJECT_INPUTS] + [f"{agent_dir}/{name}" for name in AGENT_INPUTS]
         paths += [f"{folder}/{name}" for folder in (directory, *Path(directory).parents) for name in INSTRUCTION_FILES]
-        return [_changed_at(path) for path in paths]
+        return [*map(_changed_at, paths), hash(self._commands_version(directory))]
 
     def _reclaim(self) -> None:
         idle_s = self._settings.idle_timeout_s

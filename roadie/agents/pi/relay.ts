@@ -10,6 +10,7 @@ import { existsSync } from "node:fs";
 import { readFile } from "node:fs/promises";
 import { join } from "node:path";
 import { setImmediate } from "node:timers/promises";
+import { pathToFileURL } from "node:url";
 import * as pi from "@earendil-works/pi-coding-agent";
 
 type Json = Record<string, any>;
@@ -19,6 +20,7 @@ const sessions = new Map<number, Open>();
 const opening = new Map<number, Promise<unknown>>();
 const questions = new Map<number, (answer: Json) => void>();
 const shellOwner = new AsyncLocalStorage<number>();
+const helperOwner = new AsyncLocalStorage<number>();
 let lastQuestion = 0;
 let ui: pi.ExtensionUIContext;
 let models: Promise<pi.ModelRuntime> | undefined;
@@ -162,6 +164,67 @@ async function resolve(model: string) {
 	return chosen;
 }
 
+/** Pi does not export its MCP client, so that is loaded from Pi's own folder, and only when a server is asked. */
+const mcpModule = (name: string) => import(pathToFileURL(join(pi.getPackageDir(), `dist/extensions/mcp/${name}.js`)).href);
+const MCP_TIMEOUT_S = 15;
+
+async function mcpConfig(session: pi.AgentSession): Promise<pi.LoadedMcpConfig> {
+	const where = { agentDir: pi.getAgentDir(), cwd: session.sessionManager.getCwd() };
+	return (await mcpModule("config")).loadMcpConfig({ ...where, projectTrusted: session.settingsManager.isProjectTrusted() });
+}
+
+/** Connect to a server for one piece of work. Only its entry in mcp.json passes Pi's `!command` and `$NAME` resolver. */
+async function withServer<Result>(session: pi.AgentSession, entry: pi.McpServerEntry, work: (server: Json) => Promise<Result>) {
+	const runtime = await mcpModule("runtime");
+	const connection = new runtime.McpServerConnection({
+		entry,
+		cwd: session.sessionManager.getCwd(),
+		createTransport: runtime.createDefaultTransport,
+		credentials: new runtime.McpOAuthCredentialStore(),
+		providerToken: (provider: string) => session.extensionRunner.createContext().modelRegistry.getApiKeyForProvider(provider),
+		onTools: () => {},
+	});
+	const deadline = AbortSignal.timeout(MCP_TIMEOUT_S * 1000);
+	deadline.onabort = () => connection.close().catch(() => {});
+	try {
+		const client = await connection.getClient();
+		const prompts: Json[] = [];
+		for (let cursor, more = !!client.serverCapabilities?.prompts; more; more = !!cursor) {
+			const page: Json = await client.request("prompts/list", { cursor });
+			prompts.push(...page.prompts);
+			cursor = page.nextCursor;
+		}
+		return await work({ client, prompts, tools: connection.tools });
+	} catch (error) {
+		throw deadline.aborted ? new Error(`MCP server "${entry.name}" did not answer within ${MCP_TIMEOUT_S} s.`) : error;
+	} finally {
+		deadline.onabort = null;
+		await connection.close();
+	}
+}
+
+const mcpUsage = (prompt: Json) => (prompt.arguments ?? []).map((it: Json) => (it.required ? `<${it.name}>` : `[${it.name}]`)).join(" ");
+
+/** The parts of the prompt `/mcp:server:name`. Each argument takes a word or a quoted phrase, and the last takes the rest. */
+async function mcpPrompt(session: pi.AgentSession, server: string, name: string, rest: string): Promise<Json[]> {
+	const entry = (await mcpConfig(session)).servers.find((it) => it.name === server && it.config.enabled !== false);
+	if (!entry) throw new Error(`There is no MCP server "${server}" any more.`);
+	return withServer(session, entry, async ({ client, prompts }) => {
+		const prompt = prompts.find((it: Json) => it.name === name);
+		if (!prompt) throw new Error(`MCP server "${server}" has no prompt "${name}" any more.`);
+		const values: Json = {};
+		for (const argument of prompt.arguments ?? []) {
+			const pattern = argument === prompt.arguments.at(-1) ? /^(?:["“]([^"”]*)["”]$|(.*))/s : /^(?:["“]([^"”]*)["”]|(\S*))\s*/;
+			const [taken, quoted, bare] = pattern.exec(rest)!;
+			rest = rest.slice(taken.length);
+			if (quoted || bare) values[argument.name] = quoted || bare;
+			else if (argument.required) throw new Error(`"${argument.name}" is missing. This prompt takes: ${mcpUsage(prompt)}`);
+		}
+		const { messages } = await client.request("prompts/get", { name, arguments: values });
+		return [...messages.map((it: Json) => it.content), { text: rest }];
+	});
+}
+
 const calls: Record<string, (call: Json) => unknown> = {
 	hello: () => ({ version: pi.VERSION }),
 
@@ -177,7 +240,7 @@ const calls: Record<string, (call: Json) => unknown> = {
 		const saved = new pi.ProjectTrustStore(agentDir);
 		const trusted = pi.hasTrustRequiringProjectResources(cwd) && saved.get(cwd) === true;
 		const settingsManager = pi.SettingsManager.create(cwd, agentDir, { projectTrusted: trusted });
-		const own = (paths: string[]) => (trusted ? [] : paths.map((path) => join(cwd, path)).filter(existsSync));
+		const own = (paths: string[]) => (trusted ? [] : paths.map((path) => join(cwd, path)));
 		const services = await pi.createAgentSessionServices({
 			cwd,
 			settingsManager,
@@ -190,7 +253,7 @@ const calls: Record<string, (call: Json) => unknown> = {
 				extensionFactories: [
 					{ name: "codemode", factory: pi.createCodemodeExtension(), replaceable: true },
 					{ name: "tool-search", factory: pi.createToolSearchExtension(), replaceable: true },
-					{ name: "mcp", factory: pi.createMcpExtension(), replaceable: true },
+					{ name: "mcp", factory: pi.createMcpExtension({ openUrl: () => {} }), replaceable: true },
 					gate(sid, cwd, settingsManager, tools),
 				],
 			},
@@ -205,7 +268,8 @@ const calls: Record<string, (call: Json) => unknown> = {
 		const open = { session, running: false, input: Promise.resolve() };
 		sessions.set(sid, open);
 		session.subscribe((event) => forward(sid, open, event));
-		await session.bindExtensions({ mode: "rpc", uiContext: dialogs(sid, session.extensionRunner.getUIContext()) });
+		const onError = ({ event, error }: pi.ExtensionError) => event === "command" && emit({ sid, type: "notify", message: `⚠️ ${error}` });
+		await session.bindExtensions({ mode: "rpc", onError, uiContext: dialogs(sid, session.extensionRunner.getUIContext()) });
 		return {
 			file: session.sessionFile,
 			model: session.model && `${session.model.provider}/${session.model.id}`,
@@ -238,6 +302,24 @@ const calls: Record<string, (call: Json) => unknown> = {
 		};
 	},
 
+	async mcp({ sid }) {
+		const { session } = opened(sid);
+		const { servers, errors } = await mcpConfig(session);
+		const inspect = async (entry: pi.McpServerEntry) => {
+			if (entry.config.enabled === false) return { state: "disabled" };
+			return withServer(session, entry, async ({ prompts, tools }) => ({
+				state: "connected",
+				tools: tools.map((it: Json) => it.name),
+				prompts: prompts.map((it: Json) => ({
+					name: `mcp:${entry.name}:${encodeURIComponent(it.name)}`,
+					description: `${mcpUsage(it)} ${it.description ?? ""}`.trim(),
+				})),
+			})).catch((error) => ({ state: /requires sign-in/.test(describe(error)) ? "needs sign-in" : "failed", problem: describe(error) }));
+		};
+		const found = await Promise.all(servers.map(async (entry) => ({ name: entry.name, ...(await inspect(entry)) })));
+		return { servers: [...found, ...errors.map((problem) => ({ name: "mcp.json", state: "invalid", problem }))] };
+	},
+
 	fork({ file, cwd, sessionDir, point }) {
 		if (!existsSync(file)) return {};
 		const manager = pi.SessionManager.open(file, sessionDir, cwd);
@@ -256,14 +338,20 @@ const calls: Record<string, (call: Json) => unknown> = {
 		return { text: answer?.content.map((part) => (part.type === "text" ? part.text : "")).join("") };
 	},
 
-	prompt({ sid, text, files, command }) {
+	prompt({ sid, text, files, command, reload }) {
 		const open = opened(sid);
 		const rejected = (error: unknown) => emit({ sid, type: "rejected", errorMessage: describe(error) });
 		const preflightResult = (disposition: string) => disposition === "handled" && emit({ sid, type: "handled" });
 		inOrder(open, async () => {
-			if (command) await open.session.sendCustomMessage({ customType: "roadie", content: text, display: true });
-			const options = { images: await images(files), streamingBehavior: "steer", source: "rpc", preflightResult } as const;
-			opened(sid).session.prompt(command || text, options).catch(rejected);
+			if (reload) await open.session.reload();
+			const mcp = /^\/mcp:([\w-]+):(\S+)\s*(.*)$/s.exec(command);
+			const parts = mcp ? await mcpPrompt(open.session, mcp[1], decodeURIComponent(mcp[2]), mcp[3]) : [];
+			const fetched = parts.map((it) => it.text ?? it.resource?.text ?? it.resource?.uri ?? it.uri).filter(Boolean).join("\n\n");
+			const attached = [...(await images(files)), ...(parts.filter((it) => it.type === "image") as Awaited<ReturnType<typeof images>>)];
+			if (command && !mcp) await open.session.sendCustomMessage({ customType: "roadie", content: text, display: true });
+			const options = { images: attached, streamingBehavior: "steer", source: "rpc", preflightResult } as const;
+			// A server's words follow the sender's line, so Pi never takes them for a command.
+			opened(sid).session.prompt(mcp ? `${text}\n${fetched}` : command || text, options).catch(rejected);
 		}).catch(rejected);
 	},
 
@@ -305,7 +393,7 @@ const calls: Record<string, (call: Json) => unknown> = {
 
 async function serve(call: Json) {
 	try {
-		const working = Promise.resolve(calls[call.call](call));
+		const working = Promise.resolve(helperOwner.run(call.sid, calls[call.call], call));
 		if (call.call === "open") opening.set(call.sid, working);
 		const result = await working;
 		if (call.id) emit({ id: call.id, result: result ?? {} });
@@ -325,10 +413,11 @@ export default function relay(host: pi.ExtensionAPI) {
 	host.on("session_shutdown", async () => {
 		await Promise.allSettled([...sessions.keys()].map((sid) => calls.close({ sid })));
 	});
-	// Tool shells are detached, so Roadie must know them to stop them once this process is gone.
+	// Tool shells and MCP servers are detached, so Roadie must know them to stop them once this process is gone.
 	subscribe("child_process", (message) => {
 		const child = (message as { process: ChildProcess }).process;
-		const sid = shellOwner.getStore();
-		if (sid) queueMicrotask(() => child.pid && emit({ sid, type: "spawned", pid: child.pid }));
+		const shell = shellOwner.getStore();
+		const sid = shell ?? helperOwner.getStore();
+		if (sid) queueMicrotask(() => child.pid && emit({ sid, type: "spawned", pid: child.pid, isShell: !!shell }));
 	});
 }

@@ -1,6 +1,7 @@
 """One Pi session on a host: our calls go in, and Pi's events come out as neutral ones."""
 
 from collections import deque
+from collections.abc import Callable
 from dataclasses import asdict
 
 from roadie.agents import events
@@ -8,6 +9,7 @@ from roadie.agents.backend import (
     AgentCommand,
     AgentError,
     AgentSession,
+    McpServer,
     Offer,
     Prompt,
     SessionLost,
@@ -25,7 +27,7 @@ RESOURCES = {"skills": [".pi/skills", ".agents/skills"], "prompts": [".pi/prompt
 
 
 class PiSession(AgentSession):
-    def __init__(self, host: Host, spec: SessionSpec) -> None:
+    def __init__(self, host: Host, spec: SessionSpec, commands_version: Callable[[], str]) -> None:
         self.host = host
         self.spec = spec
         self.is_open = True
@@ -35,6 +37,8 @@ class PiSession(AgentSession):
         """What the relay said on opening."""
         self.was_unheard = False
         """Whether an extension has spoken while no thread was listening."""
+        self._commands_version = commands_version
+        self._loaded_version = commands_version()
         self._sid = host.admit(self)
         self._supervisor: Supervisor | None = None
         self._untaken: deque[int] = deque()
@@ -88,11 +92,27 @@ class PiSession(AgentSession):
         commands = tuple(AgentCommand(**command) for command in found["commands"])
         return Offer(self.model, tuple(found["models"]), tuple(found["levels"]), commands, self.details["trusted"])
 
+    def mcp_servers(self) -> list[McpServer]:
+        return [
+            McpServer(
+                it["name"],
+                it["state"],
+                it.get("problem", ""),
+                tuple(it.get("tools", ())),
+                tuple(AgentCommand(**prompt, source="mcp") for prompt in it.get("prompts", ())),
+            )
+            for it in self.host.begin("mcp", sid=self._sid).outcome()["servers"]
+        ]
+
     def prompt(self, prompt: Prompt) -> None:
         self.is_running = True
         self._untaken.append(prompt.id)
         if self.is_open:
-            self.host.tell("prompt", sid=self._sid, text=prompt.text, files=prompt.files, command=prompt.command)
+            loaded = self._loaded_version
+            if prompt.command:  # It may have been written since the session was opened.
+                self._loaded_version = self._commands_version()
+            command = {"command": prompt.command, "reload": loaded != self._loaded_version}
+            self.host.tell("prompt", sid=self._sid, text=prompt.text, files=prompt.files, **command)
         else:
             self._end(events.Ended("crashed", self.host.ending))
 
@@ -170,7 +190,7 @@ class PiSession(AgentSession):
             case "rejected":
                 self._end(translate.failure(record["errorMessage"]))
             case "spawned":
-                self._shells.add(record["pid"])
+                (self._shells if record["isShell"] else self._earlier_shells).add(record["pid"])
                 self.host.settings.ledger.record(record["pid"])
             case "permit" | "tool" | "dialog":
                 self.was_unheard |= not self._supervisor

@@ -15,6 +15,7 @@ from roadie.chat.discord.directory import PLATFORM, Directory, Json
 from roadie.chat.discord.gateway import Gateway
 from roadie.chat.discord.history import History
 from roadie.chat.discord.interactions import COMMAND, COMPONENT, SUBMISSION, Exchange
+from roadie.chat.discord.menus import Menus
 from roadie.chat.discord.rest import Rest, ThreadArchived, ThreadExists
 from roadie.chat.http import patiently
 from roadie.chat.lanes import Lanes
@@ -48,6 +49,7 @@ class Discord(Platform):
         self._history = History(self._rest, self._directory)
         self._gateway = Gateway(token, self._rest, self._on_event, self._on_trouble)
         self._lanes = Lanes()
+        self._menus = Menus(self._rest)
         self._awaited_servers: set[str] = set()
         self._has_servers = Event()
         self._listener: Listener
@@ -107,10 +109,8 @@ class Discord(Platform):
         # The address is signed, so it needs no token. An image may come back encoded anew, and a little larger.
         self._rest.http.download(attachment.source, file, 2 * attachment.size)
 
-    def offer(self, commands: Sequence[CommandHint]) -> None:
-        self._unpublished = commands
-        if self._application_id:
-            self._lanes.run("ready", self._publish)
+    def offer(self, server: str, commands: Sequence[CommandHint]) -> None:
+        self._lanes.run(f"menu/{server}", partial(self._menus.publish, self._application_id, server, commands))
 
     def mark(self, place: Place, message_id: str, waiting: bool) -> None:
         self._call(place, "PUT" if waiting else "DELETE", f"/messages/{message_id}/reactions/{WAITING}/@me")

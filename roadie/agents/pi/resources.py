@@ -1,0 +1,57 @@
+"""A quick look at the files from which Pi takes commands, which tells when to ask Pi what they come to."""
+
+import contextlib
+import hashlib
+import os
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+from roadie.agents.backend import AgentCommand, Glance
+
+SKILL_DEPTH = 3
+_NAMES_RESOURCES = re.compile(rb'"(packages|extensions|prompts|skills)"')
+
+
+def glance(directory: str, agent_dir: str) -> Glance:
+    homes = (f"{directory}/.pi", agent_dir)
+    skill_homes = (*homes, f"{directory}/.agents", os.path.expanduser("~/.agents"))
+    templates = [it for home in homes for it in _entries(f"{home}/prompts") if it.name.endswith(".md")]
+    skills = [path for home in skill_homes for path in _skills(f"{home}/skills", SKILL_DEPTH)]
+    paths = [it.path for it in templates] + skills
+    for home in homes:
+        for extension in _entries(f"{home}/extensions"):
+            paths += [extension.path, *(it.path for it in _entries(extension.path))]
+        paths.append(f"{home}/mcp.json")
+        with contextlib.suppress(OSError):
+            if _NAMES_RESOURCES.search(Path(home, "settings.json").read_bytes()):
+                paths.append(f"{home}/settings.json")
+    if not (stamps := sorted(filter(None, map(_stamp, paths)))):
+        return Glance()
+    stamps.append(_stamp(f"{agent_dir}/trust.json"))
+    commands = [AgentCommand(it.name.removesuffix(".md"), "", "prompt") for it in templates]
+    commands += [AgentCommand(f"skill:{path.split('/')[-2]}", "", "skill") for path in skills if "/SKILL.md" in path]
+    return Glance(hashlib.sha256(os.fsencode("\0".join(stamps))).hexdigest(), tuple(commands))
+
+
+def _entries(folder: str) -> list[os.DirEntry[str]]:
+    try:
+        return [it for it in os.scandir(folder) if not it.name.startswith(".") and it.name != "node_modules"]
+    except OSError:
+        return []
+
+
+def _skills(folder: str, depth: int) -> Iterator[str]:
+    if os.path.isfile(skill := f"{folder}/SKILL.md"):
+        yield skill
+    elif depth:
+        for entry in _entries(folder):
+            yield from [entry.path] if entry.name.endswith(".md") else _skills(entry.path, depth - 1)
+
+
+def _stamp(path: str) -> str:
+    try:
+        found = os.stat(path)
+    except OSError:
+        return ""
+    return f"{path} {found.st_mtime_ns} {found.st_size}"

@@ -1,0 +1,39 @@
+"""Each server's own slash commands. Discord lets 200 be created in a day, so a menu is written only when it differs."""
+
+import logging
+from collections.abc import Sequence
+from functools import partial
+
+from roadie.chat.discord import outbound
+from roadie.chat.discord.directory import Json
+from roadie.chat.discord.rest import Rest
+from roadie.chat.http import patiently
+from roadie.chat.platform import ChatError, Throttled, Unavailable
+from roadie.chat.types import CommandHint
+
+log = logging.getLogger(__name__)
+
+
+class Menus:
+    def __init__(self, rest: Rest) -> None:
+        self._rest = rest
+        self._settled: dict[str, Sequence[CommandHint]] = {}
+
+    def publish(self, application_id: str, server: str, hints: Sequence[CommandHint]) -> None:
+        if self._settled.get(server) == hints:
+            return
+        path = f"/applications/{application_id}/guilds/{server}/commands"
+        # Only global commands have contexts.
+        wanted = [{key: it[key] for key in it if key != "contexts"} for it in outbound.commands(hints)]
+        try:
+            if _gist(patiently(partial(self._rest.call, "GET", path))) != _gist(wanted):
+                patiently(partial(self._rest.call, "PUT", path, wanted))
+        except ChatError as error:
+            log.warning("Discord: could not register the project commands of server %s: %s", server, error)
+            if isinstance(error, Throttled | Unavailable):
+                return  # The next offer tries again.
+        self._settled[server] = hints
+
+
+def _gist(commands: list[Json]) -> set[tuple[str, ...]]:
+    return {(it["name"], it["description"], *(option["name"] for option in it.get("options", ()))) for it in commands}

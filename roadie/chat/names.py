@@ -1,0 +1,33 @@
+"""Names for a platform's menu, which takes 32 plain characters. Each leads back to its command with nothing stored."""
+
+import functools
+import re
+import zlib
+from collections.abc import Collection, Iterable, Mapping
+from typing import TypeVar
+
+Found = TypeVar("Found")
+LONGEST = 32
+
+
+def for_menu(names: Iterable[str], taken: Collection[str]) -> dict[str, str]:
+    """The menu's name for each command. One that fits as it is keeps its name."""
+    names = list(names)
+    used, chosen = {*taken, *names}, {}
+    for name in names:
+        plain, marked = _forms(name)
+        chosen[name] = plain if plain == name or plain not in used else marked
+        used.add(chosen[name])
+    return chosen
+
+
+def find(name: str, commands: Mapping[str, Found]) -> Found | None:
+    """By its full name, or by its name in a menu."""
+    return commands.get(name) or next((it for full, it in commands.items() if name in _forms(full)), None)
+
+
+@functools.lru_cache(maxsize=16384)
+def _forms(name: str) -> tuple[str, str]:
+    plain = re.sub(r"[^a-z0-9_-]", "-", name)
+    marked = f"{plain[: LONGEST - 7]}-{zlib.crc32(name.encode()) >> 8:06x}"
+    return plain if len(plain) <= LONGEST and name.isascii() else marked, marked

@@ -1,0 +1,114 @@
+"""A project's prompt templates, skills, MCP prompts and extension commands, as chat commands and in the menus."""
+
+import functools
+import re
+from collections import defaultdict
+from dataclasses import replace
+from functools import partial
+
+from gevent.event import Event
+
+from roadie.access.gate import Grant
+from roadie.access.people import GUEST
+from roadie.agents.backend import AgentCommand
+from roadie.chat import names
+from roadie.chat.platform import Platform
+from roadie.chat.types import Actor, CommandHint, Place
+from roadie.errors import UsageError
+from roadie.features._listings import NOWHERE, Listings
+from roadie.operations import agent_commands
+from roadie.plugin import Answer, Call, Command, Handler, Roadie
+from roadie.redaction import well_formed
+from roadie.wording import code, one_line
+
+LOOK_INTERVAL_S = 30
+HELP_PATIENCE_S = 2
+SUMMARY_LENGTH = 100
+
+
+def register(roadie: Roadie) -> None:
+    feature = ProjectCommands(roadie)
+    roadie.add_filter("project_commands", feature.add)
+    roadie.add_action("mcp_servers_checked", partial(feature.listings.renew, oldest_s=0))
+    plain_help = roadie.commands["help"]
+    roadie.add_command(replace(plain_help, run=partial(feature.when_listed, plain_help.run)))
+    for platform in roadie.platforms.values():
+        roadie.workshop.chores.run(NOWHERE, partial(feature.keep_publishing, platform))
+
+
+class ProjectCommands:
+    def __init__(self, roadie: Roadie) -> None:
+        self._roadie = roadie
+        self._changed = {platform: Event() for platform in roadie.platforms}
+        self.listings = Listings(roadie.workshop, self._wake_publishers)
+        self._declared = functools.lru_cache(maxsize=64)(self._declare)
+
+    def add(self, commands: dict[str, Command], grant: Grant) -> dict[str, Command]:
+        return commands | self._declared(*self.listings.read(grant.policy.directory))
+
+    def when_listed(self, run: Handler, call: Call) -> Answer:
+        directory = self._directory(call)
+        self.listings.settle(directory, HELP_PATIENCE_S)
+        self.listings.renew(directory)
+        return run(call)
+
+    def keep_publishing(self, platform: Platform) -> None:
+        platform.ready.wait()
+        changed = self._changed[platform.id]
+        while True:
+            changed.clear()
+            self._publish(platform)
+            changed.wait(LOOK_INTERVAL_S)
+
+    def _wake_publishers(self) -> None:
+        for changed in self._changed.values():
+            changed.set()
+
+    def _publish(self, platform: Platform) -> None:
+        """A server's menu has the commands of the projects that are bound in it, and of no others."""
+        gate = self._roadie.gate
+        servers: dict[str, dict[str, Grant]] = defaultdict(dict)
+        for channel in platform.channels(gate.channel_file.policies.named(platform.id)):
+            projects, place = servers[channel.server], Place(platform.id, channel.id)
+            if policy := gate.policy(place):
+                projects[policy.directory] = Grant(Actor(platform.id, "", "Roadie"), place, policy, GUEST)
+        for server, projects in servers.items():
+            for directory in projects:
+                self.listings.settle(directory)
+            if server:
+                platform.offer(server, self._hints([projects[directory] for directory in sorted(projects)]))
+
+    def _hints(self, grants: list[Grant]) -> list[CommandHint]:
+        own = self._roadie.commands
+        found = {name: it for grant in grants for name, it in self._roadie.project_commands(grant).items()}
+        short = names.for_menu((name for name in found if name not in own), own)
+        return [CommandHint(short[name], found[name].summary, found[name].argument) for name in short]
+
+    def _declare(self, offered: tuple[AgentCommand, ...], is_confirmed: bool) -> dict[str, Command]:
+        commands: dict[str, Command] = {}
+        for it in _reachable(offered).values():
+            name = re.sub(r"(%[0-9a-f]{2}|[^\w:-])+", "-", it.name.lower())
+            if name in self._roadie.commands or name in commands:
+                name = f"{it.source}:{name}"
+            summary = one_line(self._roadie.workshop.redact(well_formed(it.description)), SUMMARY_LENGTH)
+            run = partial(self._run, it, is_confirmed)
+            commands[name] = Command(name, summary or f"Run this {it.source}", run, argument="arguments")
+        return commands
+
+    def _run(self, command: AgentCommand, is_confirmed: bool, call: Call) -> Answer:
+        if not is_confirmed and command.source != "mcp":
+            if not (found := _reachable(self.listings.offered(self._directory(call))).get(command.name)):
+                raise UsageError(f"The agent has no command {code(command.name)} here. `help` lists those it has.")
+            command = found
+        run = agent_commands.run_code if command.source == "extension" else agent_commands.run_prompt
+        run(call.roadie, call.actor, call.place, f"/{command.name} {call.argument}", call.files, call.chat_id)
+        return None
+
+    def _directory(self, call: Call) -> str:
+        return self._roadie.gate.check(call.actor, call.place).policy.directory
+
+
+def _reachable(offered: tuple[AgentCommand, ...]) -> dict[str, AgentCommand]:
+    """An extension's command hides a template of its name, as in the agent. `/mcp` has a command of its own."""
+    ordered = sorted(offered, key=lambda it: (it.source == "extension", it.source, it.name))
+    return {it.name: it for it in ordered if it.name != "mcp" and not re.search(r"\s", it.name)}

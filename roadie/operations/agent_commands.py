@@ -1,0 +1,28 @@
+"""Give the agent one of its own commands, as `/name arguments`, and look at its MCP servers."""
+
+from dataclasses import replace
+
+from roadie.access.gate import Grant
+from roadie.access.people import Capability
+from roadie.agents.backend import McpServer
+from roadie.chat.types import Attachment
+from roadie.operations import needs, send
+from roadie.plugin import Roadie
+from roadie.store.models import Kind
+
+
+def _run(roadie: Roadie, grant: Grant, text: str, files: tuple[Attachment, ...], chat_id: str) -> None:
+    send.send(roadie, grant.actor, grant.place, text, files=files, kind=Kind.AGENT_COMMAND, chat_id=chat_id)
+
+
+run_prompt = needs(Capability.SESSIONS)(_run)
+run_code = needs(Capability.SHELL)(_run)
+"""An extension's command runs on the host, and no rule sees what it does."""
+
+
+@needs(Capability.SESSIONS)
+def mcp_servers(roadie: Roadie, grant: Grant) -> list[McpServer]:
+    servers = next(iter(roadie.workshop.backends.values())).mcp_servers(grant.policy.directory)
+    roadie.workshop.hooks.fire("mcp_servers_checked", grant.policy.directory)
+    # A failure quotes the server's own output, which may hold anything.
+    return servers if Capability.SHELL in grant.capabilities else [replace(it, problem="") for it in servers]
