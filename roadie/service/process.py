@@ -169,6 +169,8 @@ class Service:
             resume_interrupted=settings.switch("ROADIE_RESUME_INTERRUPTED", True),
             is_managed=settings.switch("ROADIE_MANAGED", False),
             restart=self.restart,
+            shell_timeout_s=settings.number("ROADIE_SHELL_TIMEOUT", 600),
+            upload_command=settings.text("ROADIE_UPLOAD_COMMAND"),
             long_turn_s=settings.number("ROADIE_NOTIFY_AFTER", 60),
             title_model=settings.text("ROADIE_PI_TITLE_MODEL") if settings.switch("ROADIE_TITLES", True) else None,
             environment=settings.agent_environment(),

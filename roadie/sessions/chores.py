@@ -18,9 +18,13 @@ class Chores:
         self._places[greenlet] = place
         greenlet.rawlink(self._places.pop)
 
+    def move(self, place: Place) -> None:
+        """From within a chore: it goes on in a thread that it has opened."""
+        self._places |= {greenlet: place for greenlet in self._places if greenlet is gevent.getcurrent()}
+
     def stop(self, place: Place) -> int:
         """Returns how many there were, once they have cleaned up."""
-        here = [greenlet for greenlet, where in self._places.items() if where == place]
+        here = [greenlet for greenlet, where in self._places.items() if place in (where, where.parent)]
         gevent.killall(here)
         return len(here)
 

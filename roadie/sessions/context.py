@@ -47,6 +47,9 @@ class Workshop:
     """Empty for each session's own model; None if no titles are to be written."""
     environment: Mapping[str, str]
     """What agents and the commands run for people start with."""
+    shell_timeout_s: float
+    upload_command: str
+    """The host's shell line that stores the file `$1` somewhere and prints its address; empty if there is none."""
     tools: dict[str, BridgeTool] = field(default_factory=dict)
     chores: Chores = field(default_factory=Chores)
 
