@@ -1,0 +1,34 @@
+"""Judge what a person does by a command of their own. Nobody is asked: what would need someone else is refused."""
+
+import os
+from dataclasses import replace
+
+from roadie.access import acts, people, rules
+from roadie.access.gate import Denied, Grant
+from roadie.access.people import Capability
+from roadie.access.rules import Action
+from roadie.agents.events import ToolCall, ToolKind
+from roadie.wording import code, one_line
+
+
+class OwnActs:
+    def __init__(self, grant: Grant, is_sweeping: bool = False) -> None:
+        """A sweep takes files that nobody has named, so it passes over secret ones even for those with `shell`."""
+        has_shell = Capability.SHELL in grant.capabilities
+        channels = rules.parse_all(grant.policy.permissions, "channel")
+        if has_shell and not is_sweeping and people.may_approve(grant.policy, grant.actor, grant.capabilities):
+            # Typing it is their approval.
+            channels = [replace(it, action=Action.ALLOW) if it.action == Action.ASK else it for it in channels]
+        self._rules = [*rules.built_in(has_shell and not is_sweeping), *channels]
+        self._project = os.path.realpath(grant.policy.directory)
+
+    def check(self, kind: ToolKind, subject: str) -> None:
+        """`subject` is a shell line, or a path from the project."""
+        if kind == "bash" and rules.allows_all("bash", self._rules):
+            return
+        whole = subject if kind == "bash" else os.path.normpath(os.path.join(self._project, subject))
+        for act in acts.of(ToolCall("", kind, kind, whole), self._project):
+            rule = rules.decide(act, self._rules)
+            if rule.action != Action.ALLOW:
+                verb = "denies" if rule.action == Action.DENY else "needs an approval for"
+                raise Denied(f"The {rule.source} rule {code(str(rule))} {verb} {code(one_line(act.text, 200))}.")

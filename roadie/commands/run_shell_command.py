@@ -1,0 +1,71 @@
+"""`!command`: run a shell line in the project. The thread sees its output, and the agent with the next prompt."""
+
+from roadie.access.gate import Grant
+from roadie.access.own_acts import OwnActs
+from roadie.access.people import Capability
+from roadie.chat.types import Content
+from roadie.errors import UsageError
+from roadie.operations import files
+from roadie.plugin import Answer, Call, Command, Roadie
+from roadie.sessions import parcels
+from roadie.sessions.inbox import Arrival, new_id
+from roadie.sessions.registry import Submission
+from roadie.sessions.tokens import Bearer, shell_variables
+from roadie.sessions.workspace import Workspace, off_loop
+from roadie.store.models import Kind, Session
+from roadie.wording import clip, fenced, printable
+
+ENDS_FOR_AGENT = 8000
+
+
+def register(roadie: Roadie) -> None:
+    summary = "Run a shell line in the project; also typed as !command"
+    roadie.add_command(Command("run-shell-command", summary, _run, argument="command", is_slow=True))
+
+
+def _run(call: Call) -> Answer:
+    roadie, workshop = call.roadie, call.roadie.workshop
+    grant = roadie.gate.check(call.actor, call.place, Capability.SHELL)
+    if not call.argument:
+        raise UsageError("Write the command too, as in `!git status`.")
+    OwnActs(grant).check("bash", call.argument)
+    session = _session(call, grant)
+    workshop.chores.move(session.place)
+    grant = roadie.gate.check(call.actor, session.place, Capability.SHELL)
+    token = workshop.tokens.issue(Bearer(call.actor, session.id))
+    try:
+        variables = shell_variables(session, call.actor, token)
+        finished = Workspace(workshop, grant.policy.directory).run(["bash", "-c", call.argument], variables, True)
+    finally:
+        workshop.tokens.revoke(token)
+    output = off_loop(lambda: workshop.redact(finished.output.decode(errors="replace")))
+    said = f"[Ran in the project's shell: {clip(call.argument, 2000)}]\n{_ends(output)}\n[{finished.ending}]"
+    roadie.sessions.submit(Submission(_context(call, said), grant))
+    files.post(roadie, session.place, parcels.block(workshop, session.platform, output, "output.txt", finished.ending))
+    return None
+
+
+def _session(call: Call, grant: Grant) -> Session:
+    """The thread's session. If there is none, the command begins one, and in a channel it opens a thread."""
+    sessions = call.roadie.sessions
+    echo = None if call.chat_id else Content(fenced(printable(f"$ {clip(call.argument, 1000)}"), "sh"))
+    if call.place.thread and (session := sessions.current(call.place)):
+        if echo:
+            files.post(call.roadie, call.place, echo)
+        return session
+    message = sessions.submit(Submission(_context(call, f"!{call.argument}", call.chat_id), grant, echo=echo))
+    assert message
+    session = sessions.current(sessions.thread_of(message.session_id))
+    assert session
+    return session
+
+
+def _context(call: Call, text: str, chat_id: str = "") -> Arrival:
+    # Its origin is the channel, so that the thread's latest message stays the command, which a piped terminal awaits.
+    return Arrival("shell", new_id(), call.place.parent, call.actor, text, chat_id, kind=Kind.CONTEXT)
+
+
+def _ends(output: str) -> str:
+    if (middle := len(output) - 2 * ENDS_FOR_AGENT) <= 0:
+        return output.rstrip()
+    return f"{output[:ENDS_FOR_AGENT]}\n[{middle:,} characters left out]\n{output[-ENDS_FOR_AGENT:]}"

@@ -1,0 +1,124 @@
+"""Copy what is to be uploaded into the data directory, from where the outbox can deliver it even after a restart."""
+
+import contextlib
+import importlib
+import os
+import secrets
+import shutil
+import time
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import BinaryIO
+
+from gevent.lock import Semaphore
+
+from roadie.chat.types import Content, Upload
+from roadie.errors import RoadieError, UsageError
+from roadie.sessions import attachments
+from roadie.sessions.context import Workshop
+from roadie.sessions.workspace import Workspace, off_loop, shown
+from roadie.wording import fenced, printable
+
+PIECE_BYTES = 1 << 18
+OVERLAP_BYTES = 1 << 13  # More than the longest secret, which may lie across two pieces.
+LONGEST_INLINE = 1500
+MOST_LINES_INLINE = 40
+_importing = Semaphore()
+
+
+class Parcel:
+    """One folder of copies. Leaving its `with` block by an error or a kill removes it."""
+
+    def __init__(self, workshop: Workshop, most_bytes: int) -> None:
+        self.folder = workshop.data_dir / attachments.FOLDER / secrets.token_hex(12)
+        self._redact = workshop.redact
+        self._most_bytes = most_bytes
+
+    def __enter__(self) -> "Parcel":
+        off_loop(os.makedirs, self.folder)
+        return self
+
+    def __exit__(self, kind: object, *_: object) -> None:
+        if kind:
+            self.discard()
+
+    def discard(self) -> None:
+        off_loop(shutil.rmtree, self.folder, True)
+
+    def copies(self, workspace: Workspace, names: Sequence[str]) -> list[Content]:
+        """A message for each file. Slack takes no empty file, so those are only mentioned."""
+        contents = []
+        for number, name in enumerate(names):
+            upload = self._upload(name, f"{number}-")
+            size = off_loop(self._copy, workspace, name, upload)
+            contents.append(Content(upload=upload) if size else Content(f"{shown(name)} is empty."))
+        return contents
+
+    def archive(self, workspace: Workspace, names: Sequence[str], title: str, password: str = "") -> Upload:
+        with _importing:  # Its first import starts a process, which gevent allows only on the loop.
+            importlib.import_module("pyzipper")
+        upload = self._upload(f"{title}.zip")
+        off_loop(self._zip, workspace, names, upload, password)
+        return upload
+
+    def text(self, name: str, text: str) -> Upload:
+        upload = self._upload(name)
+        off_loop(lambda: Path(upload.path).write_bytes(self._redact(text).encode(errors="replace")))
+        self._check_size(name, os.path.getsize(upload.path))
+        return upload
+
+    def _upload(self, name: str, prefix: str = "") -> Upload:
+        name = attachments.safe_name(name)
+        return Upload(name, path=str(self.folder / f"{prefix}{name}"))
+
+    def _copy(self, workspace: Workspace, name: str, upload: Upload) -> int:
+        with workspace.read(name) as source, open(upload.path, "xb") as copy:
+            self._check_size(name, os.fstat(source.fileno()).st_size)
+            copy.writelines(self._pieces(name, source, lambda: self._check_size(name, source.tell())))
+            return copy.tell()
+
+    def _zip(self, workspace: Workspace, names: Sequence[str], upload: Upload, password: str) -> None:
+        import pyzipper
+
+        with open(upload.path, "xb") as file:
+            with pyzipper.AESZipFile(file, "w", encryption=pyzipper.WZ_AES if password else None) as archive:
+                archive.setpassword(password.encode())
+                for name in names:
+                    with workspace.read(name) as source:
+                        found = os.fstat(source.fileno())
+                        changed = max(time.localtime(found.st_mtime)[:6], (1980, 1, 1, 0, 0, 0))
+                        entry = archive.zipinfo_cls(name.encode(errors="replace").decode(), changed)
+                        entry.compress_type, entry.file_size = pyzipper.ZIP_DEFLATED, found.st_size
+                        entry.external_attr = found.st_mode << 16
+                        with archive.open(entry, "w") as member:
+                            for piece in self._pieces(name, source, lambda: self._check_size(upload.name, file.tell())):
+                                member.write(piece)
+            self._check_size(upload.name, file.tell())
+
+    def _pieces(self, name: str, source: BinaryIO, check: Callable[[], None]) -> Iterator[bytes]:
+        seen = ""
+        while piece := source.read(PIECE_BYTES):
+            seen = seen[-OVERLAP_BYTES:] + piece.decode("latin-1")
+            if self._redact(seen) != seen:
+                raise UsageError(f"{shown(name)} holds one of Roadie's tokens or keys, so nothing was sent.")
+            if not self.folder.exists():  # A thread cannot be killed, so this is how it hears of an abort.
+                raise RoadieError("The upload was stopped.")
+            check()
+            yield piece
+
+    def _check_size(self, name: str, size: int) -> None:
+        if size > self._most_bytes:
+            raise UsageError(f"{shown(name)} is over the limit of {self._most_bytes >> 20:,} MiB for an upload here.")
+
+
+def for_chat(workshop: Workshop, platform: str) -> contextlib.AbstractContextManager[Parcel]:
+    return Parcel(workshop, workshop.platforms[platform].abilities.upload_bytes)
+
+
+def block(workshop: Workshop, platform: str, text: str, name: str, note: str) -> Content:
+    """A code block, or a file if the text is long. The name's extension is the block's language."""
+    if len(text) <= LONGEST_INLINE and text.count("\n") <= MOST_LINES_INLINE:
+        language = name.rpartition(".")[2].replace("txt", "")
+        return Content(fenced(printable(text), language) if text.strip() else "", note)
+    with for_chat(workshop, platform) as parcel:
+        return Content(note=note, upload=parcel.text(name, text))

@@ -1,0 +1,207 @@
+"""The one way to a project's files: run, read and write. A project on another machine would need only this anew."""
+
+import contextlib
+import itertools
+import os
+import shutil
+import stat
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, BinaryIO, TypeVar
+
+import gevent
+from gevent import subprocess
+from gevent.event import Event
+
+from roadie.errors import RoadieError, UsageError
+from roadie.sessions.context import Workshop
+from roadie.wording import code, duration, one_line
+
+Result = TypeVar("Result")
+
+OUTPUT_BYTES = 8 << 20
+MOST_FILES = 20_000
+CLUTTER = frozenset(
+    {".git", ".hg", ".svn", "node_modules", ".venv", "venv", "__pycache__", ".tox", ".cache", ".DS_Store"}
+    | {".mypy_cache", ".pytest_cache", ".ruff_cache"}
+)
+
+
+class Missing(UsageError):
+    """There is no such file, though there may be later."""
+
+
+@dataclass(frozen=True, slots=True)
+class Finished:
+    output: bytes
+    errors: bytes
+    status: int
+    cut: str
+    """Why it was killed; empty if it ended by itself."""
+
+    @property
+    def ending(self) -> str:
+        return self.cut or (f"Killed by signal {-self.status}" if self.status < 0 else f"Exit status {self.status}")
+
+    def check(self, what: str) -> bytes:
+        if self.status or self.cut:
+            last_words = self.errors.decode(errors="replace").strip()[-300:]
+            raise RoadieError(f"{what} failed. {self.ending}{f': {shown(last_words)}' if last_words else '.'}")
+        return self.output
+
+
+class Workspace:
+    """Names are relative to the project, or absolute. All but `run` block: call them through `off_loop`."""
+
+    def __init__(self, workshop: Workshop, directory: str) -> None:
+        self.root = Path(os.path.realpath(directory))
+        self._workshop = workshop
+
+    def run(
+        self, command: Sequence[str], variables: Mapping[str, str] | None = None, merges_errors: bool = False
+    ) -> Finished:
+        """However it ends, also when the calling greenlet is killed, nothing that it started is left running."""
+        ledger, timeout_s = self._workshop.ledger, self._workshop.shell_timeout_s
+        try:
+            process = subprocess.Popen(
+                command,
+                cwd=self.root,
+                env={**self._workshop.environment, **(variables or {})},
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.STDOUT if merges_errors else subprocess.PIPE,
+                start_new_session=True,
+            )
+        except (OSError, ValueError) as error:
+            reason = getattr(error, "strerror", error)
+            raise RoadieError(f"Could not start {command[0]} in {shown(self.root)}: {reason}.") from None
+        ledger.record(process.pid)
+        output, errors, is_full = bytearray(), bytearray(), Event()
+        pipes = ((process.stdout, output), (process.stderr, errors))
+        readers = [gevent.spawn(_collect, pipe, kept, is_full) for pipe, kept in pipes if pipe]
+        endings: list[Any] = [gevent.spawn(process.wait), is_full]
+        try:
+            is_in_time = gevent.wait(endings, timeout_s, count=1)
+        finally:
+            ledger.stop(ledger.forget_finished([process.pid]))
+            gevent.joinall([endings[0], *readers], timeout=1)
+            gevent.killall(readers)
+        cut = "" if is_in_time else f"Killed after {duration(timeout_s)}"
+        cut = f"Cut off at {OUTPUT_BYTES >> 20} MiB of output" if is_full.is_set() else cut
+        return Finished(bytes(output), bytes(errors), process.returncode or 0, cut)
+
+    def resolve(self, name: str) -> Path:
+        """Where a name really leads. Raises `UsageError` unless that is among the project's own files."""
+        if "\0" in name:
+            raise UsageError(f"{shown(name)} is not a file name.")
+        path = Path(os.path.realpath(self.root / name))
+        if path.is_relative_to(self._workshop.data_dir):
+            raise UsageError(f"{shown(name)} is in Roadie's data directory, which is closed.")
+        if not path.is_relative_to(self.root):
+            raise UsageError(f"{shown(name)} leads outside the project.")
+        if ".git" in map(str.lower, path.relative_to(self.root).parts):
+            raise UsageError(f"{shown(name)} is among git's own files.")
+        return path
+
+    def is_file(self, name: str) -> bool:
+        return self.resolve(name).is_file()
+
+    def is_folder(self, name: str) -> bool:
+        return self.resolve(name).is_dir()
+
+    def stamp(self, name: str) -> tuple[int, int]:
+        """Differs once the file has changed."""
+        with self.read(name) as file:
+            found = os.fstat(file.fileno())
+        return found.st_mtime_ns, found.st_size
+
+    def find(self, pattern: str) -> list[str]:
+        """The files in a folder or that fit a glob, without the clutter that the pattern does not name."""
+        path = self.resolve(pattern)
+        parts = path.relative_to(self.root).parts
+        try:
+            matches = [path] if path.exists() else self.root.glob("/".join(parts))
+            wanted = (it for it in matches if not CLUTTER.intersection(it.relative_to(self.root).parts) - set(parts))
+            files = list(itertools.islice(itertools.chain.from_iterable(map(self._walk, wanted)), MOST_FILES + 1))
+        except ValueError:
+            raise UsageError(f"In {shown(pattern)}, `**` must be a whole part of the path.") from None
+        if len(files) > MOST_FILES:
+            raise UsageError(f"{shown(pattern)} has more than {MOST_FILES:,} files, which is the limit.")
+        return sorted({str(file.relative_to(self.root)) for file in files})
+
+    def read(self, name: str) -> BinaryIO:
+        path = self.resolve(name)
+        try:
+            # Without O_NONBLOCK, opening a pipe would wait for its writer.
+            descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOFOLLOW)
+        except FileNotFoundError:
+            raise Missing(f"There is no {shown(name)} in the project.") from None
+        try:
+            found = os.fstat(descriptor)
+            # A folder on the way may have become a link since the name was resolved.
+            if not (stat.S_ISREG(found.st_mode) and os.path.samestat(found, self.resolve(name).stat())):
+                raise UsageError(f"{shown(name)} is not a regular file.")
+        except BaseException:
+            os.close(descriptor)
+            raise
+        return open(descriptor, "rb")
+
+    def write(self, name: str, content: BinaryIO, check: Callable[[str], object]) -> str:
+        """Save under a name that nothing has yet, and return it. `check` may refuse each name that is tried."""
+        wanted = self.resolve(os.path.dirname(name)) / os.path.basename(name)
+        path, number = wanted, 1
+        check(str(path))
+        while os.path.lexists(path):
+            number += 1
+            path = wanted.with_stem(f"{wanted.stem}-{number}")
+        check(str(path))
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with path.open("xb") as file:
+            try:
+                shutil.copyfileobj(content, file)
+                file.flush()
+            except OSError:
+                path.unlink()
+                raise
+        return str(path.relative_to(self.root))
+
+    def _walk(self, path: Path) -> Iterator[Path]:
+        if path.is_symlink() or not path.is_dir():
+            yield path
+        elif Path(os.path.realpath(path)) == path and path != self._workshop.data_dir:
+            for child in path.iterdir():
+                if child.name not in CLUTTER:
+                    yield from self._walk(child)
+
+
+def off_loop(work: Callable[..., Result], *arguments: Any) -> Result:
+    """Do blocking file work on a thread. What the system refuses comes back as a `RoadieError`."""
+
+    def attempt() -> Result | RoadieError:  # The pool would print whatever is raised in it.
+        try:
+            return work(*arguments)
+        except RoadieError as error:
+            return error
+        except OSError as error:
+            subject = shown(os.path.basename(error.filename)) if isinstance(error.filename, str) else "a file"
+            return RoadieError(f"Could not use {subject}: {error.strerror or error}.")
+
+    result: Result | RoadieError = gevent.get_hub().threadpool.apply(attempt)
+    if isinstance(result, RoadieError):
+        raise result
+    return result
+
+
+def shown(name: object) -> str:
+    return code(one_line(str(name), 300))
+
+
+def _collect(pipe: Any, kept: bytearray, is_full: Event) -> None:
+    with contextlib.closing(pipe):
+        while piece := pipe.read1(1 << 16):
+            kept += piece
+            if len(kept) > OUTPUT_BYTES:
+                del kept[OUTPUT_BYTES:]
+                is_full.set()
+                return
