@@ -80,9 +80,12 @@ class Listings:
         earlier = self._known[directory]
         try:
             commands = list(self.offered(directory))
+            # A slow server must not hold back the other commands.
+            prompts = [it for it in earlier.commands if it.source == "mcp"]
+            self._known[directory] = Listing("", (*commands, *prompts))
             for server in self._backend.mcp_servers(directory):
                 # A server that is down for now keeps its place in the menus.
-                kept = [it for it in earlier.commands if it.name.startswith(f"mcp:{server.name}:")]
+                kept = [it for it in prompts if it.name.startswith(f"mcp:{server.name}:")]
                 commands += kept if server.state == "failed" else server.prompts
             self._known[directory] = listing = Listing(version, tuple(commands), time.time())
             self._file(directory).parent.mkdir(exist_ok=True)
