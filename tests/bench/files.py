@@ -55,7 +55,7 @@ def _large_files(stage, chat):
     yield f"{chat.name}, a {size} MiB upload", sending, ""
 
 
-def bench_project_commands():
+def bench_workspace():
     """From a typed command to its post"""
     with staged() as (stage, chat, _):
         thread = _begin(stage, chat)
