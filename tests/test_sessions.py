@@ -4,6 +4,7 @@ import re
 
 import pytest
 
+from tests.fakes.discord.guilds import PRIVATE_THREAD
 from tests.fakes.model import Hold
 from tests.stage import is_alive
 from tests.talk import Thread
@@ -62,10 +63,12 @@ def test_a_fork_has_the_past_up_to_a_point_while_the_original_works(talk, chat, 
 
 
 def test_a_terminal_carries_on_in_the_fork_and_can_go_back(shell, model):
-    done = shell.run("chat", shell.project, stdin="one\n/fork two\nthree\n/resume\n/1\nfour\n")
+    done = shell.run(
+        "chat", shell.project, stdin="one\n/fork two\nthree\n/resume\n/1\nfour\n", env={"ROADIE_TITLES": "0"}
+    )
     assert "echo: three" in done.stdout and "resumed" in done.stdout
     assert [len(request.prompts) for request in model.requests] == [1, 2, 3, 2]
-    assert history(model) == ["one", "four"]
+    assert history(model) == ["one", "four"] and not model.titles
 
 
 @pytest.mark.on("discord")
@@ -103,6 +106,20 @@ def test_titles_come_from_the_task_alone_and_never_undo_a_rename(talk, chat, sta
     chat.wait(lambda: chat.archived(fork.place), "the thread to be archived")
     thread.say(".search aside")
     assert "The fork" in thread.sees("aside").text
+
+
+@pytest.mark.on("discord")
+def test_a_private_thread_is_neither_forked_nor_found(talk, chat, stage):
+    public = talk("one")
+    public.answer()
+    guilds, thread_id = chat.guilds, str(int(public.place.thread) + 1)
+    chat.call(guilds.add_thread, guilds.at(stage.channel), thread_id, chat.owner, {"name": "Us"}, PRIVATE_THREAD)
+    private = Thread(chat, guilds.channels[thread_id].place)
+    private.ask("salaries")
+    private.say(".fork")
+    private.sees("stays here")
+    public.say(".search salaries")
+    public.sees("No message")
 
 
 @pytest.mark.on("slack")

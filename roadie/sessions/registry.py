@@ -182,6 +182,9 @@ class Sessions:
                 self._report_unfinished_command(message)
             elif is_ours(session := Session.get_by_id(message.session_id)):
                 self.workshop.database.after_commit(partial(self._enqueue, session, message))
+        # A fork or a resumed session may be waiting for its thread with no message to wake it.
+        for session in filter(is_ours, Session.select().where((Session.thread == "") & Session.is_current)):
+            self.workshop.database.after_commit(partial(self.wake, session))
 
     def _report_unfinished_command(self, message: Message) -> None:
         if message.platform in self.workshop.platforms:
