@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from roadie.access import rules
-from roadie.access.policy import Entry, Policies
+from roadie.access.policy import THINKING_LEVELS, VERBOSITIES, Entry, Policies
 from roadie.access.yaml_reader import Value, unknown
 from roadie.errors import UsageError
 
@@ -111,6 +111,9 @@ SETTINGS: dict[str, Callable[[Value], Any]] = {
     "who": _people,
     "respond": lambda value: value.choice(("always", "mention", "never")),
     "model": Value.text,
+    "thinking": lambda value: value.choice(THINKING_LEVELS),
+    "agent": lambda value: value.text().lower(),
+    "verbosity": lambda value: value.choice(VERBOSITIES),
     "permissions": permissions,
     "approvers": _people,
 }

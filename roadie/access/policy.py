@@ -10,6 +10,13 @@ Entry = Mapping[str, Any]
 """The `Policy` fields that one entry sets, itself or through its project."""
 
 WILDCARD = "*"
+THINKING_LEVELS = ("off", "minimal", "low", "medium", "high", "xhigh", "max")
+Verbosity = Literal["quiet", "normal", "verbose"]
+VERBOSITIES = {
+    "quiet": "Only the answer",
+    "normal": "Text as it is written, and the running tool",
+    "verbose": "Also a line for each tool call",
+}
 
 
 @dataclass(frozen=True, slots=True)
@@ -23,6 +30,9 @@ class Policy:
     permissions: tuple[str, ...] = ()
     approvers: tuple[str, ...] | None = None
     """None: those who have `shell`."""
+    thinking: str = ""
+    agent: str = ""
+    verbosity: str = ""
 
     @property
     def is_answered(self) -> bool:

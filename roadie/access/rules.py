@@ -58,6 +58,10 @@ class Rule:
         return ":".join([self.tool, *[self.pattern] * (self.pattern != "*"), self.action.name.lower()])
 
 
+class Firm(tuple[str, ...]):
+    """An agent's rules that hold whatever the channel's say, as those of an agent that must only read."""
+
+
 @lru_cache(maxsize=4096)
 def parse(text: str, source: Source) -> Rule:
     tool, _, rest = (part.strip() for part in text.partition(":"))

@@ -39,6 +39,10 @@ class Value:
             raise UsageError(f"{path}: {error.strerror}") from None
         if len(data) > limits.CONFIG_BYTES:
             raise UsageError(f"{path} is over the limit of 1 MB.")
+        return cls.parse(data, path)
+
+    @classmethod
+    def parse(cls, data: bytes, path: Path) -> "Value":
         try:
             _check_expanded_size(data, path)
             node = yaml.compose(data, _Loader)

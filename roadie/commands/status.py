@@ -3,6 +3,7 @@
 from roadie.operations import status
 from roadie.plugin import Answer, Call, Command, Roadie
 from roadie.replies.progress import context_share
+from roadie.sessions.profiles import ProfileContext, profile_for
 from roadie.wording import code, count, literal
 
 MOST_LISTED = 15
@@ -15,10 +16,15 @@ def register(roadie: Roadie) -> None:
 def _status(call: Call) -> Answer:
     found = status.of_place(call.roadie, call.actor, call.place)
     session = found.session
+    context = ProfileContext(found.policy, call.place, call.actor, session.id if session else "")
+    profile = profile_for(call.roadie.workshop, context)
     rows = {
         "Project": " ".join(filter(None, [literal(found.policy.project), code(found.policy.directory)])),
         "Session": f"{code(session.id)} on {session.backend}" if session else "",
-        "Model": literal((session and session.last_model) or found.policy.model),
+        "Model": literal(profile.model or (session.last_model if session else "")),
+        "Thinking": literal(profile.thinking),
+        "Agent": literal(profile.agent),
+        "Verbosity": profile.verbosity,
         "Context": context_share(session.context_tokens, session.context_window) if session else "",
     }
     lines = [f"**{name}:** {value}" for name, value in rows.items() if value]
@@ -28,6 +34,8 @@ def _status(call: Call) -> Answer:
         lines.append(f"**Running**{where}: {literal(run.status)}{waiting}")
     if not found.running:
         lines.append("Nothing is running.")
+    if profile.problem:
+        lines.append(f"⚠️ {profile.problem}")
     if call.roadie.gate.channel_file.problem:
         lines.append("⚠️ The channel file is invalid, so its last valid version is in force. See `roadie status`.")
     return "\n".join(f"- {line}" for line in lines)

@@ -1,6 +1,7 @@
 """Send a prompt that was not written in chat."""
 
 import secrets
+from collections.abc import Callable
 
 from roadie import limits
 from roadie.access.gate import Grant
@@ -27,6 +28,7 @@ def send(
     files: tuple[Attachment, ...] = (),
     kind: Kind = Kind.PROMPT,
     chat_id: str = "",
+    set_up: Callable[[Session], None] | None = None,
 ) -> Message:
     """Start a session in a channel, or continue one in a thread. Repeating a key changes nothing.
 
@@ -39,7 +41,7 @@ def send(
     arrival = Arrival("send", key or secrets.token_hex(8), grant.place, grant.actor, prompt, chat_id, files, kind)
     note = " · ".join([f"Sent by {grant.actor.name}", *(file.name for file in files)])
     echo = Content(clip(roadie.workshop.redact(prompt), ECHO_LENGTH), note)
-    message = roadie.sessions.submit(Submission(arrival, grant, echo=None if chat_id else echo))
+    message = roadie.sessions.submit(Submission(arrival, grant, echo=None if chat_id else echo, set_up=set_up))
     assert message
     if message.outcome == Outcome.REFUSED:
         raise RoadieError(message.answer)

@@ -19,14 +19,15 @@ class Progress:
     requests: int = 0
     subagents: dict[str, str] = field(default_factory=dict)
     """What each one is doing, by its session's id."""
+    verbosity: str = "normal"
 
     def status(self, elapsed_s: float) -> str:
         if self.requests:
             return "Waiting for an answer"
-        running = list((self.subagents or self.tools).values())
+        running = [] if self.verbosity == "quiet" else list((self.subagents or self.tools).values())
         doing = self.activity or (running[-1] if running else "Working")
         more = f"+{len(running) - 1} more" if len(running) > 1 else ""
-        more = count(len(running), "subagent") if self.subagents else more
+        more = count(len(running), "subagent") if running and self.subagents else more
         elapsed = duration(elapsed_s) if elapsed_s >= 10 else f"{int(elapsed_s)}s"
         tools = count(self.tool_count, "tool call") if self.tool_count else ""
         return _join(one_line(doing, 90), more, elapsed, tools, self._context)

@@ -17,6 +17,7 @@ from roadie.replies.outbox import Outbox
 from roadie.replies.posts import Post
 from roadie.replies.progress import Progress
 from roadie.replies.reply import Reply
+from roadie.wording import code, one_line
 
 TYPING_AFTER_S = 0.4
 STATUS_AFTER_S = 1.5
@@ -39,6 +40,11 @@ class TurnView:
         self._draw_at = self._started_at + STATUS_AFTER_S
         self._drawn_at = 0.0
         self._shows_text = False
+        self._is_quiet = progress.verbosity == "quiet"
+        self._unshown: list[str] = []
+        """When quiet, the text of the step under way."""
+        self._last_words = ""
+        """When quiet, the text of the latest step that had any, which is all that gets shown."""
 
     @property
     def due_in_s(self) -> float:
@@ -51,6 +57,8 @@ class TurnView:
     def apply(self, event: events.Event) -> None:
         progress = self.progress
         match event:
+            case events.Text(delta) if self._is_quiet:
+                self._unshown.append(delta)
             case events.Text(delta):
                 self._reply.write(self._stream.feed(delta))
                 if not self._shows_text and self._reply.has_text:
@@ -62,13 +70,15 @@ class TurnView:
                 progress.tools[call.id] = (
                     call.name if call.kind == "bridge" else self._redact(f"{call.name}: {call.subject}")
                 )
+                if progress.verbosity == "verbose":
+                    self._reply.write(f"› {code(one_line(progress.tools[call.id], 200))}")
+                    self._reply.end_step()
             case events.ToolEnded(call_id):
                 progress.tools.pop(call_id, None)
             case events.Usage(model, tokens, window):
                 progress.model, progress.context_tokens, progress.context_window = model, tokens, window
             case events.Retrying(reason):
-                self._stream.flush()
-                self._reply.discard_step()
+                self._discard_step()
                 progress.activity = self._redact(f"Retrying after {reason}")
             case events.Compacting(is_active):
                 progress.activity = "Compacting the conversation" if is_active else ""
@@ -93,12 +103,16 @@ class TurnView:
             gevent.spawn(self._show_typing)
 
     def end_step(self) -> str:
+        if self._is_quiet:
+            text, self._unshown = self._redact(well_formed("".join(self._unshown))).strip(), []
+            self._last_words = text or self._last_words
+            return text
         self._reply.write(self._stream.flush())
         return self._reply.end_step()
 
     def break_off(self) -> list[Post]:
         """Finish the open message, so that what comes next appears below whatever has been said meanwhile."""
-        self.end_step()
+        self._end_text()
         self._reply.close()
         self._shows_text, self._drawn_at, self._typing_at = False, 0, math.inf
         self._draw_at = time.monotonic() + STATUS_AFTER_S
@@ -106,16 +120,27 @@ class TurnView:
 
     def abandon(self) -> list[Post]:
         """Drop the unfinished step, which the agent will write again."""
-        self._stream.flush()
-        self._reply.discard_step()
+        self._discard_step()
         return self.break_off()
 
     def finish(self, problem: str = "", ending: str = "") -> list[Post]:
-        self.end_step()
+        self._end_text()
         if problem:
             self._reply.write(f"⚠️ {self._redact(well_formed(problem))}")
         self._reply.close(self.progress.footer(time.monotonic() - self._started_at, ending))
         return self._reply.take_finished()
+
+    def _end_text(self) -> None:
+        self.end_step()
+        if self._last_words:
+            self._reply.write(self._last_words)
+            self._reply.end_step()
+            self._last_words = ""
+
+    def _discard_step(self) -> None:
+        self._unshown = []
+        self._stream.flush()
+        self._reply.discard_step()
 
     def _show_typing(self) -> None:
         with contextlib.suppress(ChatError):

@@ -89,6 +89,8 @@ def make_backends(settings: Settings, ledger: ProcessLedger) -> list[Backend]:
         environment=settings.agent_environment(),
         ledger=ledger,
         hang_timeout_s=settings.number("ROADIE_PI_HANG_TIMEOUT", 30),
+        start_timeout_s=settings.number("ROADIE_PI_START_TIMEOUT", 60),
+        compact_timeout_s=settings.number("ROADIE_PI_COMPACT_TIMEOUT", 600),
     )
     session_dir = settings.path("ROADIE_PI_SESSION_DIR")
     pi = PiSettings(

@@ -51,7 +51,9 @@ class Permits:
         if acts.is_closed(call, self._workshop.data_dir):
             raise RoadieError("Roadie's data directory is closed to file tools.")
         current = [self._workshop.gate.check(actor, self._session.place) for actor in {it.actor for it in grants}]
-        rule_sets = [self._rules(grant, own) for grant in current for own in agents_rules]
+        # The call is also judged as if there were no agent rules, so that these never give a speaker more.
+        rule_sets = [self._rules(grant, own) for grant in current for own in dict.fromkeys([(), *agents_rules])]
+        rule_sets += [rules.parse_all(own, "agent") for own in agents_rules if isinstance(own, rules.Firm)]
         if call.kind == "bash" and all(rules.allows_all("bash", rule_set) for rule_set in rule_sets):
             return []
         scopes = []

@@ -1,9 +1,8 @@
 """What an agent is set up with for one speaker in one place. Features have their say through the `profile` filter."""
 
 from dataclasses import dataclass
-from typing import Literal
 
-from roadie.access.policy import Policy
+from roadie.access.policy import Policy, Verbosity
 from roadie.agents.backend import SessionSpec
 from roadie.chat.types import Actor, Place
 from roadie.sessions import prompts
@@ -16,10 +15,12 @@ class Profile:
     """The name of an agent definition."""
     model: str = ""
     thinking: str = ""
-    verbosity: Literal["quiet", "normal", "verbose"] = "normal"
+    verbosity: Verbosity = "normal"
     instructions: str = ""
     permissions: tuple[str, ...] = ()
     """The agent definition's rules."""
+    problem: str = ""
+    """Why nothing may run, such as a broken agent definition."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -2,6 +2,7 @@
 
 import time
 from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
@@ -34,6 +35,8 @@ class Submission:
     """Whether it may begin a session, or only continue one."""
     echo: Content | None = None
     """What chat is shown of a prompt that was not written there."""
+    set_up: Callable[[Session], None] | None = None
+    """Runs in the transaction that accepts the prompt, and so before its turn."""
 
 
 class Sessions:
@@ -122,6 +125,8 @@ class Sessions:
             if message.answer and arrival.chat_id:
                 outbox.add(*outbox.compose(session.place, f"⚠️ {message.answer}"))
             return message
+        if submission.set_up:
+            submission.set_up(session)
         if submission.echo:
             outbox.add(*outbox.compose(place, submission.echo, "" if session.thread else opening_key(session)))
         self.workshop.database.after_commit(partial(self._enqueue, session, message))

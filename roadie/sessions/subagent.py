@@ -29,8 +29,8 @@ class Subagent:
         turn, grant = use.turn, use.turn.grants[-1]
         context = ProfileContext(grant.policy, grant.place, grant.actor, turn.session.id, agent_name)
         profile = profile_for(workshop, context) if agent_name else turn.profile
-        if agent_name and profile.agent != agent_name:
-            raise RoadieError(f'There is no agent "{agent_name}".')
+        if profile.problem:
+            raise RoadieError(profile.problem)
         self._workshop = workshop
         self._use = use
         self._spec = replace(spec_for(workshop, grant.policy, profile), directory=turn.spec.directory)

@@ -63,10 +63,12 @@ class Turn:
         self._has_notified = False
         self._task = messages[0].text if messages and messages[0].kind != Kind.COMPACT else ""
         first = grants[0]
-        self.profile = profile_for(workshop, ProfileContext(first.policy, session.place, first.actor, session.id))
+        self._profile_context = ProfileContext(first.policy, session.place, first.actor, session.id)
+        self.profile = profile_for(workshop, self._profile_context)
         self.spec = spec_for(workshop, first.policy, self.profile)
         agent = "/".join(filter(None, [session.backend, self.profile.agent]))
         progress = Progress(agent, session.last_model, session.context_tokens, session.context_window)
+        progress.verbosity = self.profile.verbosity
         platform = workshop.platforms[session.platform]
         self.view = TurnView(self.id, session.place, progress, platform, workshop.outbox, workshop.redact)
 
@@ -154,6 +156,8 @@ class Turn:
             return
         history: list[Line] = []
         try:
+            if self.profile.problem:
+                raise RoadieError(self.profile.problem)
             try:
                 agent = self._seat.open_agent(self.spec)
             except SessionLost:
@@ -235,6 +239,8 @@ class Turn:
                 continue
             if message.interruptions or message.kind != Kind.PROMPT or self._seat.is_fetching(message):
                 return
+            if profile_for(self._workshop, self._profile_context) != self.profile:
+                return  # Another agent or model has been chosen, and the next turn will have it.
             if not (grant := self._seat.admit(message)):
                 return
             self._handed[message.id] = grant

@@ -243,4 +243,17 @@ class Pairing(Row):
     paired_at = FloatField(default=time.time)
 
 
-TABLES = (Session, Message, Run, Line, Delivery, Cursor, Pairing)
+class Choice(Row):
+    """A model, thinking level, agent or verbosity that someone has chosen in chat."""
+
+    holder = TextField()
+    key = TextField()
+    value = TextField()
+    directory = TextField(default="")
+    """For a channel's choice, its project."""
+
+    class Meta:
+        indexes = ((("holder", "key"), True),)
+
+
+TABLES = (Session, Message, Run, Line, Delivery, Cursor, Pairing, Choice)

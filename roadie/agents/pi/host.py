@@ -35,7 +35,6 @@ ARGUMENTS = [
     "-e",
     str(RELAY),
 ]
-START_TIMEOUT_S = 60
 
 
 @dataclass(frozen=True)
@@ -44,6 +43,8 @@ class HostSettings:
     environment: Mapping[str, str]
     ledger: ProcessLedger
     hang_timeout_s: float
+    start_timeout_s: float = 60
+    compact_timeout_s: float = 600
 
 
 class Guest(Protocol):
@@ -109,12 +110,14 @@ class Host:
 
     def _receive(self, record: Json) -> None:
         if record.get("type") == "extension_ui_request" and record.get("method") == "notify":
-            self._heard_at = time.monotonic()
             self._dispatch(json.loads(record["message"]))
         elif record.get("type") == "extension_error" or record.get("success") is False:
             gevent.spawn(self.stop, f"did not understand Roadie ({record.get('error')})")
 
     def _dispatch(self, record: Json) -> None:
+        """Only what is meant for a session or answers a call is a sign of life."""
+        if record.get("sid") in self.guests or record.get("id") in self._calls:
+            self._heard_at = time.monotonic()
         if guest := self.guests.get(record.get("sid", 0)):
             guest.receive(record)
         elif result := self._calls.pop(record.get("id", 0), None):
@@ -130,7 +133,7 @@ class Host:
         while self._has_work.wait():
             self._heard_at = time.monotonic()
             while self._calls or any(guest.is_running for guest in self.guests.values()):
-                patience_s = self.settings.hang_timeout_s if self._hello.ready() else START_TIMEOUT_S
+                patience_s = self.settings.hang_timeout_s if self._hello.ready() else self.settings.start_timeout_s
                 if time.monotonic() - self._heard_at > patience_s:
                     gevent.spawn(self.stop, f"did not answer for {patience_s:g} s", 0)
                     return

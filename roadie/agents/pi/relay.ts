@@ -225,6 +225,16 @@ async function mcpPrompt(session: pi.AgentSession, server: string, name: string,
 	});
 }
 
+/** The model and level that a new session would get. Left to itself, Pi gives a resumed one those it last had. */
+async function afresh({ cwd, agentDir, modelRuntime, settingsManager }: pi.AgentSessionServices, model: pi.AgentSession["model"]) {
+	const resourceLoader = new pi.DefaultResourceLoader({ cwd, agentDir, settingsManager }); // Never loaded.
+	const sessionManager = pi.SessionManager.inMemory(cwd);
+	const { session } = await pi.createAgentSession({ cwd, modelRuntime, settingsManager, resourceLoader, sessionManager, model });
+	const found = { model: session.model, thinkingLevel: session.thinkingLevel };
+	session.dispose();
+	return found;
+}
+
 const calls: Record<string, (call: Json) => unknown> = {
 	hello: () => ({ version: pi.VERSION }),
 
@@ -259,11 +269,12 @@ const calls: Record<string, (call: Json) => unknown> = {
 			},
 		});
 		const chosen = await resolve(model);
+		const usual = file ? await afresh(services, chosen?.model) : undefined;
 		const { session } = await pi.createAgentSessionFromServices({
 			services,
 			sessionManager,
-			model: chosen?.model,
-			thinkingLevel: thinking || chosen?.thinkingLevel,
+			model: chosen?.model ?? usual?.model,
+			thinkingLevel: thinking || chosen?.thinkingLevel || usual?.thinkingLevel,
 		});
 		const open = { session, running: false, input: Promise.resolve() };
 		sessions.set(sid, open);

@@ -4,6 +4,8 @@ from collections import deque
 from collections.abc import Callable
 from dataclasses import asdict
 
+import gevent
+
 from roadie.agents import events
 from roadie.agents.backend import (
     AgentCommand,
@@ -19,6 +21,7 @@ from roadie.agents.backend import (
 from roadie.agents.pi import translate
 from roadie.agents.pi.host import Host, Json
 from roadie.agents.pi.questions import Questions
+from roadie.wording import duration
 
 ABORT_TIMEOUT_S = 1.5
 OPEN_TIMEOUT_S = 120
@@ -45,6 +48,7 @@ class PiSession(AgentSession):
         self._ending = events.Ended("completed")
         self._is_aborting = False
         self._compacting: object = None
+        self._compaction_deadline: object = None
         self._questions = Questions(host, spec)
         self._shells: set[int] = set()
         self._earlier_shells: set[int] = set()
@@ -145,6 +149,20 @@ class PiSession(AgentSession):
         compacting.rawlink(finish)
 
     def abort(self) -> None:
+        self._stop(events.Ended("aborted"))
+
+    def _limit_compaction(self) -> None:
+        limit_s = self.host.settings.compact_timeout_s
+        self._compaction_deadline = deadline = object()
+
+        def give_up() -> None:
+            if self._compaction_deadline is deadline:
+                problem = f"Pi {self.host.version} did not finish compacting within {duration(limit_s)}."
+                self._stop(events.Ended("failed", f"{problem} Try `.compact` again, or start afresh with `.new`."))
+
+        gevent.spawn_later(limit_s, give_up)
+
+    def _stop(self, ending: events.Ended) -> None:
         if not self.is_running or self._is_aborting:
             return
         self._is_aborting = True
@@ -156,7 +174,7 @@ class PiSession(AgentSession):
             self._leave_host()
         self.host.settings.ledger.stop(self._shells)
         self._is_aborting = False
-        self._end(events.Ended("aborted"))
+        self._end(ending)
 
     def close(self) -> None:
         self._supervisor = None
@@ -180,8 +198,12 @@ class PiSession(AgentSession):
                 self._take(self._untaken[0], record["point"] or "")
             case "message_end":
                 self._ending = translate.ending(record)
-            case "compaction_end" if record.get("errorMessage") and record["reason"] == "overflow":
-                self._ending = translate.failure(record["errorMessage"])
+            case "compaction_start":
+                self._limit_compaction()
+            case "compaction_end":
+                self._compaction_deadline = None
+                if record.get("errorMessage") and record["reason"] == "overflow":
+                    self._ending = translate.failure(record["errorMessage"])
             case "agent_settled":
                 self._end(self._ending)
             case "handled":
@@ -210,8 +232,9 @@ class PiSession(AgentSession):
     def _end(self, ending: events.Ended) -> None:
         self.is_running = False
         if self._is_aborting:
-            return  # `abort` reports the end, once the tools are dead.
+            return  # `_stop` reports the end, once the tools are dead.
         self._untaken.clear()
+        self._compaction_deadline = None
         self._ending, self._compacting = events.Ended("completed"), None
         # What a turn leaves running, such as a development server, lives as long as the session is open.
         self._earlier_shells = self.host.settings.ledger.forget_finished(self._earlier_shells | self._shells)

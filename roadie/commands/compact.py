@@ -1,0 +1,34 @@
+"""`compact` and `context-usage`: how full the model's context is, and making room in it."""
+
+from roadie.errors import UsageError
+from roadie.operations import send, status
+from roadie.plugin import Answer, Call, Command, Roadie
+from roadie.replies.progress import context_share
+from roadie.store.models import Kind, Session
+
+
+def register(roadie: Roadie) -> None:
+    roadie.add_command(Command("compact", "Summarise the conversation to make room", _compact, argument="instructions"))
+    roadie.add_command(Command("context-usage", "Show how full the model's context is", _usage))
+
+
+def _compact(call: Call) -> Answer:
+    _session(call)
+    send.send(call.roadie, call.actor, call.place, call.argument, kind=Kind.COMPACT, chat_id=call.chat_id)
+    return None
+
+
+def _usage(call: Call) -> Answer:
+    session = _session(call)
+    live = call.roadie.sessions.live.get(session.id)
+    latest = live.turn.view.progress if live and live.turn else session
+    tokens, window = latest.context_tokens, latest.context_window
+    if not (tokens and window):
+        return "The model has not said yet how much of its context is in use."
+    return f"{tokens:,} of {window:,} tokens ({context_share(tokens, window)}). `.compact` makes room."
+
+
+def _session(call: Call) -> Session:
+    if not (session := status.of_place(call.roadie, call.actor, call.place).session):
+        raise UsageError("There is no session here. Write that in a session's thread.")
+    return session

@@ -1,0 +1,159 @@
+"""`model`, `thinking`, `agent`, `verbosity` and `<name>-agent`, and their menus."""
+
+from dataclasses import replace
+from functools import partial
+
+import gevent
+
+from roadie.access.gate import Grant
+from roadie.access.people import Capability
+from roadie.access.policy import VERBOSITIES
+from roadie.chat.types import Content, Menu
+from roadie.errors import UsageError
+from roadie.features.choices import names
+from roadie.features.choices.definitions import DEFAULT, Definitions
+from roadie.features.choices.profile import usable
+from roadie.features.choices.store import EVERYWHERE, Choices
+from roadie.operations import send
+from roadie.plugin import Answer, Call, Command, Roadie
+from roadie.sessions.profiles import Profile, ProfileContext, profile_for, spec_for
+from roadie.store.models import Session
+from roadie.wording import code, literal, one_line
+
+NOUNS = {"model": "model", "thinking": "thinking level", "agent": "agent", "verbosity": "verbosity"}
+SCOPES = {"session": "for this session", "channel": "for this channel", EVERYWHERE: "everywhere"}
+MOST_PROBLEMS = 5
+
+
+class Commands:
+    def __init__(self, roadie: Roadie, choices: Choices, definitions: Definitions) -> None:
+        self._roadie = roadie
+        self._workshop = roadie.workshop
+        self._choices = choices
+        self._definitions = definitions
+
+    def register(self) -> None:
+        for key, noun in NOUNS.items():
+            summary = f"Choose the {noun}; add clear, channel or everywhere"
+            self._roadie.add_command(Command(key, summary, partial(self._typed, key), argument="name"))
+            self._roadie.add_button(f"pick-{key}", partial(self._picked, key))
+        self._roadie.add_filter("project_commands", self._add_shortcuts)
+
+    def _add_shortcuts(self, commands: dict[str, Command], grant: Grant) -> dict[str, Command]:
+        shortcuts = (
+            Command(f"{name}-agent", one_line(it.description or name, 100), partial(self._shortcut, name), "prompt")
+            for name, it in self._definitions.of(grant.policy).items()
+        )
+        return commands | {command.name: command for command in shortcuts}
+
+    def _typed(self, key: str, call: Call) -> Answer:
+        words = call.argument.split()
+        scope = next((word for word in words if word.lower() in SCOPES), "")
+        name = " ".join(word for word in words if word != scope)
+        scope = scope.lower() or _nearest_scope(call)
+        grant = self._check(call, scope)
+        if not name:
+            return self._menu(key, scope, grant)
+        is_cleared = name.lower() in (names.CLEAR, "default")
+        value = "" if is_cleared else names.find(NOUNS[key], name, list(self._on_offer(key, scope, grant)))
+        return self._choose(key, value, scope, grant)
+
+    def _picked(self, key: str, call: Call) -> Answer:
+        scope, picked = call.argument, "".join(call.values)
+        grant = self._check(call, scope)
+        if ":" in picked:
+            # In the open, because Slack does not say which thread a private message's menu is in.
+            self._roadie.outbox.say(call.place, self._menu(key, scope, grant, picked))
+            return None
+        value = ""
+        if picked != names.CLEAR:
+            value = next((it for it in self._on_offer(key, scope, grant) if names.token(it) == picked), "")
+            if not value:
+                raise UsageError(f"That {NOUNS[key]} is no longer on offer.")
+        self._roadie.outbox.say(call.place, self._choose(key, value, scope, grant))
+        return None
+
+    def _shortcut(self, name: str, call: Call) -> Answer:
+        if not call.argument:
+            scope = _nearest_scope(call)
+            return self._choose("agent", name, scope, self._check(call, scope))
+        usable(name, self._definitions.of(self._roadie.gate.check(call.actor, call.place).policy))
+        send.send(
+            self._roadie,
+            call.actor,
+            call.place,
+            call.argument,
+            files=call.files,
+            chat_id=call.chat_id,
+            set_up=lambda session: self._choices.write(session.id, "agent", name),
+        )
+        return None
+
+    def _check(self, call: Call, scope: str) -> Grant:
+        if scope == "session" and not call.place.thread:
+            raise UsageError("There is no session here. Write that in a session's thread.")
+        needed = Capability.SESSIONS if scope == "session" else Capability.ADMIN
+        return self._roadie.gate.check(call.actor, call.place, needed)
+
+    def _on_offer(self, key: str, scope: str, grant: Grant) -> dict[str, str]:
+        """Each name and its description."""
+        if key == "verbosity":
+            return dict(VERBOSITIES)
+        if key == "agent":
+            return {
+                name: "Broken" if it.problem else it.description
+                for name, it in self._definitions.of(grant.policy).items()
+            }
+        session = self._session(scope, grant)
+        # The list of models must not depend on the current one, which may be gone.
+        profile = Profile(model=self._profile(grant, session).model if key == "thinking" else "")
+        backend = self._workshop.backends[session.backend if session else next(iter(self._workshop.backends))]
+        offer = backend.offer(spec_for(self._workshop, grant.policy, profile))
+        return dict.fromkeys(offer.thinking_levels if key == "thinking" else offer.models, "")
+
+    def _menu(self, key: str, scope: str, grant: Grant, position: str = "") -> Content:
+        current = _shown(key, self._profile(grant, self._session(scope, grant)))
+        lines = [f"Choose the {NOUNS[key]} {SCOPES[scope]}. Here it is now {current}."]
+        if key == "agent":
+            problems = [it.problem for it in self._definitions.of(grant.policy).values() if it.problem]
+            lines += [f"⚠️ {literal(one_line(problem, 300))}" for problem in problems[:MOST_PROBLEMS]]
+        menu = Menu(f"pick-{key}:{scope}", names.options(self._on_offer(key, scope, grant), position))
+        return Content("\n".join(lines), menu=menu)
+
+    def _choose(self, key: str, value: str, scope: str, grant: Grant) -> str:
+        if key == "agent" and value:
+            usable(value, self._definitions.of(grant.policy))
+        place, session = grant.place, self._session("session", grant)
+        before = self._profile(grant, session)
+        holder = {"session": session.id if session else str(place), "channel": str(place.parent)}.get(scope, scope)
+        directory = grant.policy.directory if scope == "channel" else ""
+        self._roadie.database.run(partial(self._choices.write, holder, key, value, directory))
+        profile = self._profile(grant, session)
+        if session and profile.model != before.model:
+            session.last_model = ""
+            self._roadie.database.soon(partial(session.save, only=[Session.last_model]))
+        if scope != "session":
+            spec = spec_for(self._workshop, grant.policy, self._profile(replace(grant, place=place.parent), None))
+            gevent.spawn(next(iter(self._workshop.backends.values())).prepare, spec)
+        said = f"The {NOUNS[key]} {SCOPES[scope]} is {f'now {code(value)}' if value else 'cleared'}."
+        if profile.problem:
+            return f"{said}\n⚠️ {profile.problem}"
+        if not value or getattr(profile, key) != value:
+            said += f" Here it is {_shown(key, profile)}."
+        return said + " The running turn is not changed." * bool(place.thread and self._roadie.sessions.running(place))
+
+    def _session(self, scope: str, grant: Grant) -> Session | None:
+        return self._roadie.sessions.current(grant.place) if scope == "session" and grant.place.thread else None
+
+    def _profile(self, grant: Grant, session: Session | None) -> Profile:
+        context = ProfileContext(grant.policy, grant.place, grant.actor, session.id if session else "")
+        return profile_for(self._workshop, context)
+
+
+def _nearest_scope(call: Call) -> str:
+    return "session" if call.place.thread else "channel"
+
+
+def _shown(key: str, profile: Profile) -> str:
+    value = getattr(profile, key) or DEFAULT * (key == "agent")
+    return code(value) if value else "the default"

@@ -1,0 +1,70 @@
+"""What people have chosen. It is all held in memory, so that no turn waits for the database."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+from functools import partial
+
+from roadie.chat.types import Place
+from roadie.store.database import Database
+from roadie.store.models import Choice
+
+EVERYWHERE = "everywhere"
+
+
+class Choices:
+    """A choice's holder is a session's id, a channel, `EVERYWHERE`, or a thread that has no session yet."""
+
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        self._held: dict[str, dict[str, str]] = defaultdict(dict)
+        self._channels: dict[str, str] = {}
+        """By project directory, a channel that has choices."""
+        for row in database.run(lambda: list(Choice.select())):
+            self._remember(row.holder, row.key, row.value, row.directory)
+
+    def of(self, holder: str) -> Mapping[str, str]:
+        return self._held.get(holder, {})
+
+    def of_channel(self, place: Place | None, directory: str) -> Mapping[str, str]:
+        """With no place, as for a session that is opened ahead of need, those of a channel of that project."""
+        return self.of(str(place.parent) if place else self._channels.get(directory, ""))
+
+    def of_session(self, place: Place | None, session_id: str) -> Mapping[str, str]:
+        """A session takes over what was chosen in its thread before it began."""
+        if not (place and place.thread):
+            return self.of(session_id)
+        if session_id and (early := self._held.pop(str(place), None)):
+            self._held[session_id] = early | self._held[session_id]
+            self._database.soon(partial(_hand_over, str(place), session_id))
+        return self.of(session_id or str(place))
+
+    def write(self, holder: str, key: str, value: str, directory: str = "") -> None:
+        """Inside a transaction. An empty value clears the choice; `directory` goes with a channel's."""
+        if value:
+            Choice.replace(holder=holder, key=key, value=value, directory=directory).execute()
+        else:
+            Choice.delete().where((Choice.holder == holder) & (Choice.key == key)).execute()
+        self._database.after_commit(partial(self._remember, holder, key, value, directory))
+
+    def copy(self, source_id: str, session_id: str) -> None:
+        chosen = dict(self.of(source_id))
+
+        def store() -> None:
+            for key, value in chosen.items():
+                self.write(session_id, key, value)
+
+        self._database.run(store)
+
+    def _remember(self, holder: str, key: str, value: str, directory: str) -> None:
+        if value:
+            self._held[holder][key] = value
+        else:
+            self._held[holder].pop(key, None)
+        if directory:
+            self._channels[directory] = holder
+
+
+def _hand_over(thread: str, session_id: str) -> None:
+    for row in list(Choice.select().where(Choice.holder == thread)):
+        Choice.insert(holder=session_id, key=row.key, value=row.value).on_conflict_ignore().execute()
+        row.delete_instance()
