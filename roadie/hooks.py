@@ -29,6 +29,15 @@ class Hooks:
                 log.exception("a %s filter failed and was skipped", name)
         return value
 
+    def has(self, name: str) -> bool:
+        return bool(self._callbacks[name])
+
+    def guard(self, name: str, value: Value, context: object) -> Value:
+        """A filter that guards access. It is not skipped: its exception is raised, and the caller denies."""
+        for _, callback in self._callbacks[name]:
+            value = callback(value, context)
+        return value
+
     def fire(self, name: str, context: object) -> None:
         """Run the actions in the background: nothing waits for them."""
         if self._callbacks[name]:

@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from roadie.access import rules
-from roadie.access.policy import THINKING_LEVELS, VERBOSITIES, Entry, Policies
+from roadie.access.capabilities import Capability
+from roadie.access.policy import CHOICES, THINKING_LEVELS, VERBOSITIES, Entry, Policies
 from roadie.access.yaml_reader import Value, unknown
 from roadie.errors import UsageError
 
@@ -43,7 +44,7 @@ class ChannelFile:
 
 
 def load(path: Path) -> Policies:
-    sections = Value.read(path).entries(("projects", "channels", "notify"))
+    sections = Value.read(path).entries(("projects", "channels", "dm", "notify", "project_roots"))
     projects = {name: _settings(value.entries(SETTINGS)) for name, value in _section(sections, "projects").items()}
     channels: dict[str, Entry] = {}
     for key, value in _section(sections, "channels").items():
@@ -55,7 +56,18 @@ def load(path: Path) -> Policies:
         if answered:
             raise sections["channels"].error(f"{answered[0]} needs a `directory`, or a `project` that has one")
     notify = sections["notify"].each() if "notify" in sections else []
-    return Policies(channels, tuple(_channel_key(item.tagged(), item) for item in notify))
+    roots = sections["project_roots"].each() if "project_roots" in sections else []
+    dm = _direct(sections["dm"], projects) if "dm" in sections else {}
+    return Policies(channels, tuple(_channel_key(it.tagged(), it) for it in notify), dm, tuple(map(Value.path, roots)))
+
+
+def _direct(value: Value, projects: Mapping[str, Entry]) -> Entry:
+    entry = _channel(value, projects)
+    if entry.get("respond") != "never" and not (
+        "who" in value.entries((*SETTINGS, "project")) and "directory" in entry
+    ):
+        raise value.error("needs a `who` of its own, and a `directory` or a `project` that has one")
+    return entry
 
 
 def _section(sections: Mapping[str, Value], name: str) -> dict[str, Value]:
@@ -81,7 +93,14 @@ def _channel(value: Value, projects: Mapping[str, Entry]) -> Entry:
 
 
 def _settings(entries: Mapping[str, Value]) -> Entry:
-    return {key: SETTINGS[key](value) for key, value in entries.items()}
+    settings = {key: SETTINGS[key](value) for key, value in entries.items()}
+    return {**settings.pop("intake", {}), **settings}
+
+
+def _intake(value: Value) -> Entry:
+    """Each part is a field of its own, so that a channel can change one and inherit the rest."""
+    parts = value.entries(("start", "continue", "join", "other"))
+    return {f"intake_{name}": part.choice(CHOICES[f"intake_{name}"]) for name, part in parts.items()}
 
 
 def _people(value: Value) -> tuple[str, ...]:
@@ -89,8 +108,8 @@ def _people(value: Value) -> tuple[str, ...]:
     for item in value.each():
         kind, colon, name = (part.strip() for part in item.tagged().partition(":"))
         person = kind.lower() + colon + name
-        if person not in ("owner", "everyone") and not (kind.lower() in ("user", "role") and name):
-            raise item.error(f'"{item.tagged()}" is not one of: owner, everyone, user:ID, role:NAME')
+        if person not in ("owner", "everyone") and not (kind.lower() in ("user", "role", "person") and name):
+            raise item.error(f'"{item.tagged()}" is not one of: owner, everyone, user:ID, role:NAME, person:ID')
         if "," in name:
             raise item.error(f'"{item.tagged()}" names several people; write a list, as in [owner, "user:ID"]')
         people.append(person)
@@ -109,7 +128,14 @@ def permissions(value: Value) -> tuple[str, ...]:
 SETTINGS: dict[str, Callable[[Value], Any]] = {
     "directory": Value.path,
     "who": _people,
-    "respond": lambda value: value.choice(("always", "mention", "never")),
+    "respond": lambda value: value.choice(CHOICES["respond"]),
+    "threads": lambda value: value.choice(CHOICES["threads"]),
+    "intake": _intake,
+    "capabilities": lambda value: frozenset(Capability(item.choice(list(Capability))) for item in value.each()),
+    "invites": Value.switch,
+    "context": Value.text,
+    "trust": Value.switch,
+    "backend": lambda value: value.text().lower(),
     "model": Value.text,
     "thinking": lambda value: value.choice(THINKING_LEVELS),
     "agent": lambda value: value.text().lower(),

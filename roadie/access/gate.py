@@ -1,19 +1,32 @@
-"""The one place that says what someone may do in a place. Chat, the shell and agents all pass through it."""
+"""The one place that says what someone may do in a place. Chat, the shell and agents all pass through it.
 
+A decision may wait for the host's filters or for the channel file, so never ask for one inside a transaction.
+"""
+
+import logging
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
-from roadie.access import people
+from roadie.access import people, rules
+from roadie.access.capabilities import GUEST, Capabilities, Capability
 from roadie.access.channel_file import ChannelFile
-from roadie.access.people import Capabilities, Capability
-from roadie.access.policy import Policy
+from roadie.access.identity import Identities, Person
+from roadie.access.policy import Policy, checked
 from roadie.chat.platform import Platform
-from roadie.chat.types import Actor, Place
+from roadie.chat.types import Actor, Channel, Place
 from roadie.errors import RoadieError, UsageError
+from roadie.hooks import Hooks
+
+log = logging.getLogger(__name__)
 
 
 class Denied(RoadieError):
     pass
+
+
+class Unverified(Denied):
+    """The host's identity filter failed, which says nothing about the person."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,15 +37,40 @@ class Grant:
     place: Place
     policy: Policy
     capabilities: Capabilities
+    person: Person | None = None
+    reason: str = ""
+    is_collaborator: bool = False
+    """Admitted by an invitation alone: they may prompt in this thread, and nothing else."""
+
+    @property
+    def person_id(self) -> str:
+        return (self.person and self.person.person_id) or self.actor.person
+
+    @property
+    def may_approve(self) -> bool:
+        return not self.is_collaborator and people.may_approve(self.policy, self.actor, self.person, self.capabilities)
+
+
+@dataclass(frozen=True, slots=True)
+class PolicyContext:
+    platform: str
+    channel_id: str
+    thread_id: str
+    guild_id: str
+    is_direct: bool
 
 
 class Gate:
-    def __init__(self, channel_file: ChannelFile, platforms: Mapping[str, Platform]) -> None:
+    def __init__(self, channel_file: ChannelFile, platforms: Mapping[str, Platform], hooks: Hooks) -> None:
         self.channel_file = channel_file
+        self.identities = Identities(hooks)
         self.paired: Mapping[str, Capabilities] = {}
         """By `platform:id`."""
         self.paired_servers: set[str] = set()
+        self.invitations: dict[tuple[Place, str], Actor] = {}
+        """Who has invited whom, as `platform:id`, to which thread."""
         self._platforms = platforms
+        self._hooks = hooks
 
     def policy(self, place: Place) -> Policy | None:
         if not (platform := self._platforms.get(place.platform)):
@@ -40,28 +78,57 @@ class Gate:
         channel = platform.channel(place.channel)
         if channel.directory:
             return Policy(directory=channel.directory, who=())
-        if channel.is_direct:
-            return None
-        policies = self.channel_file.policies
-        # Anyone can add a public bot to a server of their own, so the wildcard reaches only servers named here.
-        neighbours = (place.channel, *platform.server_channels(channel.server))
-        is_ours = channel.server in ("", *self.paired_servers) or any(
-            policies.names(place.platform, name) for name in neighbours
-        )
-        return policies.resolve(place, channel, wildcard_applies=is_ours)
+        policy = self.channel_file.policies.resolve(place, channel, self.is_ours(place))
+        return self._filtered(policy, place, channel) if self._hooks.has("channel_policy") else policy
+
+    def is_ours(self, place: Place) -> bool:
+        """Anyone can add a public bot to a server of their own, so the wildcard reaches only servers known here."""
+        platform, policies = self._platforms[place.platform], self.channel_file.policies
+        server = platform.channel(place.channel).server
+        if server in ("", *self.paired_servers) or policies.names(place.platform, place.channel):
+            return True
+        return not policies.named(place.platform).isdisjoint(platform.server_channels(server))
 
     def admits(self, actor: Actor, place: Place) -> bool:
-        policy = self.policy(place)
-        return policy is not None and Capability.SESSIONS in people.capabilities(policy, actor, self.paired)
+        try:
+            return not self.check(actor, place).is_collaborator
+        except RoadieError:
+            return False
 
     def check(self, actor: Actor, place: Place, capability: Capability = Capability.SESSIONS) -> Grant:
+        grant = self.examine(actor, place)
+        if Capability.SESSIONS not in grant.capabilities:
+            raise Denied("You do not have access to Roadie in this channel.")
+        if capability not in grant.capabilities:
+            raise Denied(f"That needs the `{capability}` capability, which you do not have in this channel.")
+        return grant
+
+    def examine(self, actor: Actor, place: Place) -> Grant:
+        """What someone has in a project channel and why, even if that is nothing."""
         if not (policy := self.policy(place)):
             if actor.rank in ("host", "service"):
                 raise UsageError(f"{place.parent} is not a project channel. Add it to {self.channel_file.path}.")
             raise Denied("This is not a project channel.")
-        capabilities = people.capabilities(policy, actor, self.paired)
-        if Capability.SESSIONS not in capabilities:
-            raise Denied("You do not have access to Roadie in this channel.")
-        if capability not in capabilities:
-            raise Denied(f"That needs the `{capability}` capability, which you do not have in this channel.")
-        return Grant(actor, place, policy, capabilities)
+        person = self.identities.person(actor, place, self._platforms[place.platform].channel(place.channel).server)
+        if person and person.lookup_failed:
+            raise Unverified("I could not verify your account just now. Try again in a few seconds.")
+        standing = people.standing(policy, actor, person, self.paired.get(actor.person))
+        grant = Grant(actor, place, policy, standing.capabilities, person, standing.reason)
+        inviter = self.invitations.get((place, actor.person))
+        may_be_invited = policy.invites and not standing.is_barred and Capability.SESSIONS not in standing.capabilities
+        # The inviter is judged in the channel, where no invitation counts.
+        if inviter and may_be_invited and self.admits(inviter, place.parent):
+            return replace(grant, capabilities=GUEST, reason=f"{inviter.name} invited them", is_collaborator=True)
+        return grant
+
+    def _filtered(self, policy: Policy | None, place: Place, channel: Channel) -> Policy | None:
+        context = PolicyContext(place.platform, place.channel, place.thread, channel.server, channel.is_direct)
+        try:
+            result: Any = self._hooks.guard("channel_policy", policy, context)
+            if result is not None and result is not policy:
+                result = checked(result, policy)
+                rules.parse_all(result.permissions, "channel")
+        except Exception as error:
+            log.warning("not answering in %s, because a channel_policy filter failed: %s", place, error)
+            return None
+        return result if result and result.is_answered else None

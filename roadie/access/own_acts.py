@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from roadie.access import acts, people, rules
 from roadie.access.gate import Denied, Grant
-from roadie.access.people import Capability
+from roadie.access.capabilities import Capability
 from roadie.access.rules import Action
 from roadie.agents.events import ToolCall, ToolKind
 from roadie.wording import code, one_line

@@ -1,44 +1,75 @@
-"""Whom a channel admits, and with which capabilities."""
+"""Whom a channel admits, with which capabilities, and why."""
 
-from collections.abc import Mapping
-from enum import StrEnum
+from dataclasses import dataclass
 
+from roadie.access.capabilities import ADMIN, GUEST, NOBODY, TEAM, Capabilities, Capability
+from roadie.access.identity import Person
 from roadie.access.policy import Policy
 from roadie.chat.types import Actor
-
-
-class Capability(StrEnum):
-    SESSIONS = "sessions"
-    SHELL = "shell"
-    ADMIN = "admin"
-
-
-Capabilities = frozenset[Capability]
-
-NOBODY: Capabilities = frozenset()
-GUEST = frozenset({Capability.SESSIONS})
-TEAM = GUEST | {Capability.SHELL}
-ADMIN = TEAM | {Capability.ADMIN}
 
 TEAM_ROLE = "roadie"
 BLOCKING_ROLE = "no-roadie"
 
 
-def capabilities(policy: Policy, actor: Actor, paired: Mapping[str, Capabilities]) -> Capabilities:
+@dataclass(frozen=True, slots=True)
+class Standing:
+    capabilities: Capabilities
+    reason: str
+    is_barred: bool = False
+    """Whether not even an invitation can admit them."""
+
+
+def standing(policy: Policy, actor: Actor, person: Person | None, paired: Capabilities | None) -> Standing:
+    """`person` is None when the host has no identity filter."""
     if actor.rank == "host":
-        return ADMIN
-    if actor.rank == "service":
-        return TEAM
+        return Standing(ADMIN, "they can open the data directory")
     if BLOCKING_ROLE in actor.roles:
-        return NOBODY
-    if policy.who is None:
-        if actor.rank != "member" and not actor.is_bot:
-            return ADMIN
-        return paired.get(actor.person, TEAM if TEAM_ROLE in actor.roles else NOBODY)
-    return NOBODY.union(*(_granted_by(entry, actor) for entry in policy.who))
+        return Standing(NOBODY, f"they have the role {BLOCKING_ROLE}", is_barred=True)
+    if person and not person.allowed:
+        return Standing(NOBODY, "the `person` filter does not vouch for them", is_barred=True)
+    held, reason = _admission(policy, actor, person, paired)
+    if held and policy.capabilities is not None:
+        held, reason = policy.capabilities, f"{reason}, and `capabilities` says what that gives"
+    elif person and person.capabilities and Capability.SHELL in held:
+        held = ADMIN  # Whether a member of the team is an admin is the host's to say, below.
+    if person and person.capabilities is not None and not held <= person.capabilities:
+        held, reason = held & person.capabilities, f"{reason}, within what the `person` filter gives"
+    return Standing(held & TEAM if actor.rank == "service" else held, reason)
 
 
-def _granted_by(entry: str, actor: Actor) -> Capabilities:
+def may_approve(policy: Policy, actor: Actor, person: Person | None, held: Capabilities) -> bool:
+    if policy.approvers is None or actor.rank == "host":
+        return Capability.SHELL in held
+    return any(_granted_by(entry, actor, person) for entry in policy.approvers)
+
+
+def named_approvers(policy: Policy, platform: str) -> tuple[str, ...]:
+    """The ids of those approvers who can be notified, because the policy names them one by one."""
+    entries = (policy.who or ()) if policy.approvers is None else policy.approvers
+    ids = (entry.removeprefix("user:").removeprefix(f"{platform}:") for entry in entries if entry.startswith("user:"))
+    return tuple(user_id for user_id in ids if user_id.isalnum())
+
+
+def _admission(
+    policy: Policy, actor: Actor, person: Person | None, paired: Capabilities | None
+) -> tuple[Capabilities, str]:
+    if actor.rank == "service":
+        return TEAM, "they hold the service token"
+    if policy.who is not None:
+        granted = {entry: held for entry in policy.who if (held := _granted_by(entry, actor, person))}
+        return NOBODY.union(*granted.values()), f"`who` has {', '.join(granted) or 'no entry that fits them'}"
+    if person:
+        return person.capabilities or GUEST, "the `person` filter allows them"
+    if actor.rank != "member" and not actor.is_bot:
+        return ADMIN, f"there is no `who`, and they are the place's {actor.rank}"
+    if paired:
+        return paired, "there is no `who`, and they have paired"
+    if TEAM_ROLE in actor.roles:
+        return TEAM, "there is no `who`, and they have the role Roadie"
+    return NOBODY, "there is no `who`, and they neither run the place, nor have paired, nor have the role Roadie"
+
+
+def _granted_by(entry: str, actor: Actor, person: Person | None) -> Capabilities:
     kind, _, name = entry.partition(":")
     match kind:
         case "owner" if actor.rank == "owner":
@@ -47,19 +78,8 @@ def _granted_by(entry: str, actor: Actor) -> Capabilities:
             return TEAM
         case "role" if name.casefold() in actor.roles:
             return TEAM
+        case "person" if person and person.person_id == name:
+            return TEAM
         case "everyone" if not actor.is_bot:
             return GUEST
     return NOBODY
-
-
-def may_approve(policy: Policy, actor: Actor, held: Capabilities) -> bool:
-    if policy.approvers is None or actor.rank == "host":
-        return Capability.SHELL in held
-    return any(_granted_by(entry, actor) for entry in policy.approvers)
-
-
-def named_approvers(policy: Policy, platform: str) -> tuple[str, ...]:
-    """The ids of those approvers who can be notified, because the policy names them one by one."""
-    entries = (policy.who or ()) if policy.approvers is None else policy.approvers
-    ids = (entry.removeprefix("user:").removeprefix(f"{platform}:") for entry in entries if entry.startswith("user:"))
-    return tuple(user_id for user_id in ids if user_id.isalnum())

@@ -1,9 +1,11 @@
 """The policy of a channel, and how the entries of the channel file add up to it."""
 
+import os
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
+from roadie.access.capabilities import Capabilities, Capability
 from roadie.chat.types import Channel, Place
 
 Entry = Mapping[str, Any]
@@ -17,6 +19,14 @@ VERBOSITIES = {
     "normal": "Text as it is written, and the running tool",
     "verbose": "Also a line for each tool call",
 }
+CHOICES = {
+    "respond": ("always", "mention", "never"),
+    "threads": ("per-message", "existing-only", "none"),
+    "intake_start": ("message", "mention", "command"),
+    "intake_continue": ("starter", "participants", "eligible", "mention"),
+    "intake_join": ("mention", "message", "never"),
+    "intake_other": ("context", "ignore"),
+}
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,6 +36,20 @@ class Policy:
     who: tuple[str, ...] | None = None
     """None leaves it to the platform's own ranks and roles."""
     respond: Literal["always", "mention", "never"] = "always"
+    threads: Literal["per-message", "existing-only", "none"] = "per-message"
+    intake_start: Literal["message", "mention", "command"] | None = None
+    """None follows `respond`."""
+    intake_continue: Literal["starter", "participants", "eligible", "mention"] = "eligible"
+    intake_join: Literal["mention", "message", "never"] = "mention"
+    intake_other: Literal["context", "ignore"] = "ignore"
+    capabilities: Capabilities | None = None
+    """What everyone admitted has. None: it depends on how they are admitted."""
+    invites: bool = True
+    context: str = ""
+    """Means nothing to Roadie: it is handed to the host's context provider and filters."""
+    trust: bool | None = None
+    """None leaves it to the agent's saved decision."""
+    backend: str = ""
     model: str = ""
     permissions: tuple[str, ...] = ()
     approvers: tuple[str, ...] | None = None
@@ -45,11 +69,16 @@ class Policies:
     """By `id`, `platform:id` or the wildcard."""
     notify: tuple[str, ...] = ()
     """The channels that are told when Roadie has started."""
+    dm: Entry = field(default_factory=dict)
+    project_roots: tuple[str, ...] = ()
+    _named: dict[str, frozenset[str]] = field(default_factory=dict, init=False, compare=False)
 
-    def named(self, platform: str) -> set[str]:
+    def named(self, platform: str) -> frozenset[str]:
         """The ids that could be this platform's."""
-        pairs = (key.rpartition(":") for key in self.channels)
-        return {name for owner, _, name in pairs if owner in ("", platform) and name != WILDCARD}
+        if platform not in self._named:
+            pairs = (key.rpartition(":") for key in self.channels)
+            self._named[platform] = frozenset(name for owner, _, name in pairs if owner in ("", platform)) - {WILDCARD}
+        return self._named[platform]
 
     def names(self, platform: str, channel_id: str) -> bool:
         return channel_id in self.channels or f"{platform}:{channel_id}" in self.channels
@@ -61,9 +90,32 @@ class Policies:
 
     def resolve(self, place: Place, channel: Channel, wildcard_applies: bool) -> Policy | None:
         """The most specific value wins: thread, channel, category, then the wildcard. None: do not answer."""
+        if channel.is_direct:
+            return self._direct()
         merged: dict[str, Any] = {}
         for name in filter(None, [WILDCARD if wildcard_applies else "", channel.category, place.channel, place.thread]):
             for key in (name, f"{place.platform}:{name}"):
                 merged |= self.channels.get(key, {})
         policy = Policy(**merged)
         return policy if policy.is_answered else None
+
+    def _direct(self) -> Policy | None:
+        """It inherits nothing, and ranks and roles belong to a server or a workspace, so they admit nobody here."""
+        who = tuple(entry for entry in self.dm.get("who", ()) if entry != "owner" and not entry.startswith("role:"))
+        policy = Policy(**{**self.dm, "who": who, "threads": "none", "invites": False})
+        return policy if policy.is_answered and who else None
+
+
+def checked(result: Policy | Mapping[str, Any], base: Policy | None) -> Policy:
+    """A filter's policy, or its changes to `base`. Raises on a key or a value that a policy does not have."""
+    policy = result if isinstance(result, Policy) else replace(base or Policy(), **result)
+    lists = {name: getattr(policy, name) for name in ("who", "approvers", "permissions", "capabilities")}
+    changes: dict[str, Any] = {
+        name: (value,) if isinstance(value, str) else tuple(value) for name, value in lists.items() if value is not None
+    }
+    if "capabilities" in changes:
+        changes["capabilities"] = frozenset(map(Capability, changes["capabilities"]))
+    for name, choices in CHOICES.items():
+        if getattr(policy, name) not in (*choices, getattr(Policy(), name)):
+            raise ValueError(f"{name} cannot be {getattr(policy, name)!r}")
+    return replace(policy, directory=policy.directory and os.path.realpath(policy.directory), **changes)

@@ -66,6 +66,9 @@ class Value:
             raise self.error(unknown("value", self.text(), choices))
         return text
 
+    def switch(self) -> bool:
+        return self.choice(("true", "false", "yes", "no", "on", "off")) in ("true", "yes", "on")
+
     def path(self) -> str:
         """`~` is the home directory, and a relative path starts at the file's own folder."""
         try:

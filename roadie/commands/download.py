@@ -4,7 +4,7 @@ import os
 from functools import partial
 
 from roadie.access.own_acts import OwnActs
-from roadie.access.people import Capability
+from roadie.access.capabilities import Capability
 from roadie.chat.types import Attachment
 from roadie.errors import UsageError
 from roadie.plugin import Answer, Call, Command, Roadie

@@ -2,7 +2,7 @@
 
 from roadie.access.gate import Grant
 from roadie.access.own_acts import OwnActs
-from roadie.access.people import Capability
+from roadie.access.capabilities import Capability
 from roadie.chat.types import Content
 from roadie.errors import UsageError
 from roadie.operations import files

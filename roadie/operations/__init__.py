@@ -4,8 +4,8 @@ import functools
 from collections.abc import Callable
 from typing import Concatenate, ParamSpec, TypeVar
 
-from roadie.access.gate import Grant
-from roadie.access.people import Capability
+from roadie.access.capabilities import Capability
+from roadie.access.gate import Denied, Grant
 from roadie.chat.types import Actor, Place
 from roadie.plugin import Roadie
 
@@ -28,7 +28,10 @@ def needs(
         def checked(
             roadie: Roadie, actor: Actor, place: Place, /, *args: Arguments.args, **keywords: Arguments.kwargs
         ) -> Result:
-            return operation(roadie, roadie.gate.check(actor, place, capability), *args, **keywords)
+            grant = roadie.gate.check(actor, place, capability)
+            if grant.is_collaborator:
+                raise Denied("You were invited to write in this thread, which does not include commands.")
+            return operation(roadie, grant, *args, **keywords)
 
         return checked
 

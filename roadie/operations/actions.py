@@ -1,7 +1,7 @@
 """Take up one of the next steps that an agent has offered. The outbox holds the offer, so it outlasts a restart."""
 
+from roadie.access.capabilities import Capability
 from roadie.access.gate import Grant
-from roadie.access.people import Capability
 from roadie.chat.types import Content
 from roadie.errors import UsageError
 from roadie.operations import needs

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from roadie.access.gate import Grant
-from roadie.access.people import Capability
+from roadie.access.capabilities import Capability
 from roadie.agents.backend import McpServer
 from roadie.chat.types import Attachment
 from roadie.operations import needs, send

@@ -11,7 +11,7 @@ import gevent
 from peewee import Value
 
 from roadie.access.gate import Denied, Grant
-from roadie.access.people import Capability
+from roadie.access.capabilities import Capability
 from roadie.chat.types import Actor, Place
 from roadie.errors import RoadieError, UsageError
 from roadie.operations import finding, needs

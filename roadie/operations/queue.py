@@ -4,7 +4,7 @@ from collections.abc import Collection
 from dataclasses import dataclass
 
 from roadie.access.gate import Grant
-from roadie.access.people import Capability
+from roadie.access.capabilities import Capability
 from roadie.operations import needs
 from roadie.operations.turns import conversation_in
 from roadie.plugin import Roadie

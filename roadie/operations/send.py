@@ -4,8 +4,8 @@ import secrets
 from collections.abc import Callable
 
 from roadie import limits
+from roadie.access.capabilities import Capability
 from roadie.access.gate import Grant
-from roadie.access.people import Capability
 from roadie.chat.types import Attachment, Content, Place
 from roadie.errors import NotRunning, RoadieError, UsageError
 from roadie.operations import needs

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from roadie import __version__
+from roadie.access.capabilities import Capability
 from roadie.access.gate import Grant
-from roadie.access.people import Capability
 from roadie.access.policy import Policy
 from roadie.chat.types import Actor, Place
 from roadie.operations import needs

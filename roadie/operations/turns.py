@@ -4,8 +4,8 @@ from functools import partial
 
 import gevent
 
+from roadie.access.capabilities import Capability
 from roadie.access.gate import Grant
-from roadie.access.people import Capability
 from roadie.chat.http import patiently
 from roadie.chat.types import Place
 from roadie.errors import UsageError

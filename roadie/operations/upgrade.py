@@ -7,8 +7,8 @@ from collections.abc import Callable
 import gevent
 
 from roadie import installation
+from roadie.access.capabilities import Capability
 from roadie.access.gate import Grant
-from roadie.access.people import Capability
 from roadie.chat.types import Place
 from roadie.errors import RoadieError, UsageError
 from roadie.operations import needs

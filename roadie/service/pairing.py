@@ -4,7 +4,7 @@ import logging
 import time
 from functools import partial
 
-from roadie.access import people
+from roadie.access.capabilities import ADMIN, TEAM
 from roadie.access.codes import LIFE_S, Code, typed_code
 from roadie.access.gate import Denied
 from roadie.chat.types import Incoming
@@ -37,18 +37,19 @@ class Pairings:
         """Returns whether the message was a code, which is never a prompt."""
         if not (attempt := typed_code(incoming.text)) or incoming.actor.is_bot:
             return False
-        if self._roadie.database.run(partial(self._judge, incoming, attempt)):
+        is_known = self._roadie.gate.admits(incoming.actor, incoming.place)
+        if self._roadie.database.run(partial(self._judge, incoming, attempt, is_known)):
             log.info("paired %s (%s)", incoming.actor.name, incoming.actor.person)
         return True
 
-    def _judge(self, incoming: Incoming, attempt: str) -> bool:
+    def _judge(self, incoming: Incoming, attempt: str, is_known: bool) -> bool:
         roadie, actor, place, code = self._roadie, incoming.actor, incoming.place, self._code
         arrival = Arrival(place.platform, incoming.key, place, actor)
         if roadie.workshop.inbox.earlier_copy(arrival):
             return False
         roadie.workshop.inbox.note(arrival, Outcome.COMPLETED)
         if not (code and code.is_open_to(actor.person, time.time())):
-            if roadie.gate.admits(actor, place):  # A stranger cannot make the bot talk without end.
+            if is_known:  # A stranger cannot make the bot talk without end.
                 self._say(incoming, "⚠️ That code has expired or been used. Run `roadie pair` for a new one.")
             return False
         if not code.redeem(actor.person, attempt):
@@ -78,7 +79,7 @@ class Pairings:
 
     def _admit(self, rows: list[Pairing]) -> None:
         gate = self._roadie.gate
-        gate.paired = {row.person: people.ADMIN if row.is_admin else people.TEAM for row in rows}
+        gate.paired = {row.person: ADMIN if row.is_admin else TEAM for row in rows}
         gate.paired_servers = {row.server for row in rows}
 
 

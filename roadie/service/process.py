@@ -152,12 +152,13 @@ class Service:
         undo.callback(lambda: outbox.stop(0 if self._failure else SEND_GRACE_S))
         ledger = ProcessLedger(settings.data_dir)
         backends = self._start_backends(ledger, undo)
+        hooks = Hooks()
         workshop = Workshop(
             database=database,
             inbox=Inbox(database, outbox),
             outbox=outbox,
-            gate=Gate(channel_file, by_id),
-            hooks=Hooks(),
+            gate=Gate(channel_file, by_id, hooks),
+            hooks=hooks,
             tokens=TurnTokens(),
             requests=Requests(database, outbox, self._redact),
             ledger=ledger,

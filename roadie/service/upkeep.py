@@ -1,7 +1,7 @@
 """The service's side of the subcommands that look after the installation."""
 
 from roadie import installation
-from roadie.access.people import Capability
+from roadie.access.capabilities import Capability
 from roadie.operations import upgrade as upgrading
 from roadie.service.control import Json, Request
 from roadie.store.models import Session

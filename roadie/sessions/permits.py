@@ -1,19 +1,23 @@
 """Judge a turn's tool calls by the rules of everyone who has spoken in it, and ask a person where they say so."""
 
+import logging
 from collections.abc import Callable, Sequence
 from functools import partial
+from typing import Self
 
 from roadie.access import acts, people, rules
+from roadie.access.capabilities import Capability
 from roadie.access.gate import Grant
-from roadie.access.people import Capability
 from roadie.access.rules import Action, Rule
 from roadie.agents.events import Question, ToolCall
 from roadie.chat.types import Upload
 from roadie.errors import RoadieError
-from roadie.sessions.context import Workshop
+from roadie.sessions.context import SpeakerContext, Workshop
 from roadie.sessions.requests import Answer, Ask
 from roadie.store.models import Session
 from roadie.wording import clip, code, fenced, literal, one_line, printable
+
+log = logging.getLogger(__name__)
 
 ALLOW, ALWAYS, DENY = "Allow", "Always", "Deny"
 LONGEST_SHOWN = 1000
@@ -66,11 +70,33 @@ class Permits:
         return list(dict.fromkeys(scopes))
 
     def _rules(self, grant: Grant, agents_own: tuple[str, ...]) -> list[Rule]:
-        return [
+        found = [
             *rules.built_in(has_shell=Capability.SHELL in grant.capabilities),
             *rules.parse_all(agents_own, "agent"),
             *rules.parse_all(grant.policy.permissions, "channel"),
+            *rules.parse_all(grant.person.permissions if grant.person else (), "person"),
         ]
+        if not self._workshop.hooks.has("permission_rules"):
+            return found
+        # The filter gets the rules as text. One that it passes on keeps its source, and the rest are its own.
+        texts = [_Sourced(rule) for rule in found]
+        try:
+            context = SpeakerContext.of(grant, self._session.id)
+            kept = self._workshop.hooks.guard("permission_rules", list[str](texts), context)
+            filtered = [text.rule if isinstance(text, _Sourced) else rules.parse(text, "filter") for text in kept]
+        except Exception as error:
+            log.warning("a permission_rules filter failed: %s", error)
+            raise RoadieError("The host's permission rules could not be worked out, so this is denied.") from None
+        return [found[0], *filtered]
+
+
+class _Sourced(str):
+    rule: Rule
+
+    def __new__(cls, rule: Rule) -> Self:
+        text = super().__new__(cls, rule)
+        text.rule = rule
+        return text
 
 
 def _request(call: ToolCall, scopes: list[str], speaker: Grant) -> Ask:
@@ -87,9 +113,7 @@ def _request(call: ToolCall, scopes: list[str], speaker: Grant) -> Ask:
         heading += " This is only its beginning: all of it is in the file above."
     covered = ", ".join(code(one_line(scope, 60)) for scope in scopes[:5]) + " and more" * (len(scopes) > 5)
     text = "\n".join(filter(None, [f"🔐 {heading}", action and fenced(action, language), f"Always covers {covered}."]))
-    notify = () if _may_approve(speaker) else people.named_approvers(speaker.policy, speaker.place.platform)
-    return Ask(Question(text, (ALLOW, ALWAYS, DENY)), notify, upload, _may_approve, is_permission=True)
-
-
-def _may_approve(grant: Grant) -> bool:
-    return people.may_approve(grant.policy, grant.actor, grant.capabilities)
+    notify = () if speaker.may_approve else people.named_approvers(speaker.policy, speaker.place.platform)
+    return Ask(
+        Question(text, (ALLOW, ALWAYS, DENY)), notify, upload, lambda grant: grant.may_approve, is_permission=True
+    )

@@ -1,0 +1,135 @@
+"""Who is behind a chat account, as the host's `person` filter says, and the cache in front of that filter."""
+
+import logging
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
+from typing import Any
+
+import gevent
+
+from roadie.access import rules
+from roadie.access.capabilities import Capabilities, Capability
+from roadie.chat.types import Actor, Place
+from roadie.errors import UsageError
+from roadie.hooks import Hooks
+
+log = logging.getLogger(__name__)
+
+LONGEST_TTL_S = 3600
+RETRY_AFTER_S = 10
+MOST_CACHED = 50_000
+
+
+@dataclass(frozen=True, slots=True)
+class Person:
+    allowed: bool = False
+    person_id: str = ""
+    capabilities: Capabilities | None = None
+    """None leaves it to the channel."""
+    permissions: tuple[str, ...] = ()
+    ttl_seconds: float = 300
+    agent: str = ""
+    model: str = ""
+    credential_pool: str = ""
+    mcp_servers: tuple[Mapping[str, str], ...] = ()
+    lookup_failed: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class PersonContext:
+    actor: Actor
+    channel_id: str
+    guild_id: str
+
+
+@dataclass
+class _Known:
+    person: Person
+    looked_up_at: float
+    retry_at: float = 0
+
+
+class Identities:
+    def __init__(self, hooks: Hooks) -> None:
+        self._hooks = hooks
+        self._known: dict[tuple[str, Place], _Known] = {}
+        """The filter is told the channel, so its answer holds for that channel alone."""
+        self._refreshing: set[tuple[str, Place]] = set()
+
+    def person(self, actor: Actor, place: Place, server: str) -> Person | None:
+        """None if there is no filter, or the actor is not a chat account."""
+        if not self._hooks.has("person") or actor.rank in ("host", "service"):
+            return None
+        key, context, now = (actor.person, place.parent), PersonContext(actor, place.channel, server), time.monotonic()
+        if known := self._known.get(key):
+            person, age_s = known.person, now - known.looked_up_at
+            if person.lookup_failed and now < known.retry_at:
+                return person
+            if person.allowed and person.ttl_seconds and age_s < LONGEST_TTL_S:
+                if age_s >= person.ttl_seconds and now >= known.retry_at and key not in self._refreshing:
+                    self._refreshing.add(key)
+                    gevent.spawn(self._refresh, key, context, known)
+                return person
+        return self._remember(key, self._look_up(context))
+
+    def forget(self, actor: Actor) -> None:
+        self._known = {key: known for key, known in self._known.items() if key[0] != actor.person}
+
+    def _refresh(self, key: tuple[str, Place], context: PersonContext, stale: _Known) -> None:
+        try:
+            if (person := self._look_up(context)).lookup_failed:
+                stale.retry_at = time.monotonic() + RETRY_AFTER_S
+            else:
+                self._remember(key, person)
+        finally:
+            self._refreshing.remove(key)
+
+    def _remember(self, key: tuple[str, Place], person: Person) -> Person:
+        """A denial is not kept, so that a new grant applies at once."""
+        self._known.pop(key, None)
+        if person.allowed or person.lookup_failed:
+            now = time.monotonic()
+            self._known[key] = _Known(person, now, now + RETRY_AFTER_S * person.lookup_failed)
+        if len(self._known) > MOST_CACHED:
+            del self._known[next(iter(self._known))]
+        return person
+
+    def _look_up(self, context: PersonContext) -> Person:
+        try:
+            return _checked(self._hooks.guard("person", None, context))
+        except Exception as error:
+            log.warning("could not look up %s: %s", context.actor.person, error)
+            return Person(lookup_failed=True)
+
+
+def _checked(result: Any) -> Person:
+    """A key that is misspelt, or a rule that cannot be read, fails the look-up: ignoring it could give too much."""
+    if isinstance(result, Person):
+        result = {field.name: getattr(result, field.name) for field in fields(Person)}
+    given = {key: value for key, value in dict(result or {}).items() if value is not None}
+    Person(**given)
+    if given.get("lookup_failed") or given.get("allowed") is not True:
+        return Person(lookup_failed=bool(given.get("lookup_failed")))
+    permissions = tuple(_listed(given.get("permissions", ())))
+    rules.parse_all(permissions, "person")
+    try:
+        capabilities = frozenset(map(Capability, _listed(given["capabilities"]))) if "capabilities" in given else None
+    except ValueError as error:
+        raise UsageError(str(error)) from None
+    servers = given.get("mcp_servers") if isinstance(given.get("mcp_servers"), list | tuple) else ()
+    return Person(
+        allowed=True,
+        person_id=str(given.get("person_id", "")),
+        capabilities=capabilities,
+        permissions=permissions,
+        ttl_seconds=max(0, min(float(given.get("ttl_seconds", 300)), LONGEST_TTL_S)),
+        agent=str(given.get("agent", "")),
+        model=str(given.get("model", "")),
+        credential_pool=pool if isinstance(pool := given.get("credential_pool"), str) else "",
+        mcp_servers=tuple(it for it in servers or () if isinstance(it, Mapping) and it.get("name") and it.get("url")),
+    )
+
+
+def _listed(value: Any) -> list[str]:
+    return [value] if isinstance(value, str) else list(value)
