@@ -3,23 +3,22 @@
 import os
 from dataclasses import replace
 
-from roadie.access import acts, people, rules
+from roadie.access import acts, rules
+from roadie.access.capabilities import GUEST, Capability
 from roadie.access.gate import Denied, Grant
-from roadie.access.capabilities import Capability
 from roadie.access.rules import Action
+from roadie.access.speaker import rules_for
 from roadie.agents.events import ToolCall, ToolKind
+from roadie.hooks import Hooks
 from roadie.wording import code, one_line
 
 
 class OwnActs:
-    def __init__(self, grant: Grant, is_sweeping: bool = False) -> None:
+    def __init__(self, hooks: Hooks, grant: Grant, is_sweeping: bool = False) -> None:
         """A sweep takes files that nobody has named, so it passes over secret ones even for those with `shell`."""
-        has_shell = Capability.SHELL in grant.capabilities
-        channels = rules.parse_all(grant.policy.permissions, "channel")
-        if has_shell and not is_sweeping and people.may_approve(grant.policy, grant.actor, grant.capabilities):
-            # Typing it is their approval.
-            channels = [replace(it, action=Action.ALLOW) if it.action == Action.ASK else it for it in channels]
-        self._rules = [*rules.built_in(has_shell and not is_sweeping), *channels]
+        self._rules = rules_for(hooks, replace(grant, capabilities=GUEST) if is_sweeping else grant)
+        if Capability.SHELL in grant.capabilities and grant.may_approve and not is_sweeping:  # Typing it is approval.
+            self._rules = [replace(it, action=Action.ALLOW) if it.action == Action.ASK else it for it in self._rules]
         self._project = os.path.realpath(grant.policy.directory)
 
     def check(self, kind: ToolKind, subject: str) -> None:

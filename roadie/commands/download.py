@@ -3,8 +3,8 @@
 import os
 from functools import partial
 
-from roadie.access.own_acts import OwnActs
 from roadie.access.capabilities import Capability
+from roadie.access.own_acts import OwnActs
 from roadie.chat.types import Attachment
 from roadie.errors import UsageError
 from roadie.plugin import Answer, Call, Command, Roadie
@@ -21,7 +21,10 @@ def register(roadie: Roadie) -> None:
 def _download(call: Call) -> Answer:
     roadie, folder = call.roadie, call.argument.strip("\"'“”`")
     grant = roadie.gate.check(call.actor, call.place, Capability.SHELL)
-    workspace, check = Workspace(roadie.workshop, grant.policy.directory), partial(OwnActs(grant).check, "edit")
+    workspace, check = (
+        Workspace(roadie.workshop, grant.policy.directory),
+        partial(OwnActs(roadie.workshop.hooks, grant).check, "edit"),
+    )
     off_loop(workspace.resolve, folder)
     if not (files := call.files or roadie.database.run(partial(_earlier_files, call))):
         raise UsageError("I have no attachment to save. Attach one to the command.")

@@ -1,8 +1,8 @@
 """`!command`: run a shell line in the project. The thread sees its output, and the agent with the next prompt."""
 
+from roadie.access.capabilities import Capability
 from roadie.access.gate import Grant
 from roadie.access.own_acts import OwnActs
-from roadie.access.capabilities import Capability
 from roadie.chat.types import Content
 from roadie.errors import UsageError
 from roadie.operations import files
@@ -28,7 +28,7 @@ def _run(call: Call) -> Answer:
     grant = roadie.gate.check(call.actor, call.place, Capability.SHELL)
     if not call.argument:
         raise UsageError("Write the command too, as in `!git status`.")
-    OwnActs(grant).check("bash", call.argument)
+    OwnActs(call.roadie.workshop.hooks, grant).check("bash", call.argument)
     session = _session(call, grant)
     workshop.chores.move(session.place)
     grant = roadie.gate.check(call.actor, session.place, Capability.SHELL)

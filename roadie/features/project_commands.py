@@ -8,8 +8,8 @@ from functools import partial
 
 from gevent.event import Event
 
+from roadie.access.capabilities import GUEST
 from roadie.access.gate import Grant
-from roadie.access.people import GUEST
 from roadie.agents.backend import AgentCommand
 from roadie.chat import names
 from roadie.chat.platform import Platform

@@ -2,8 +2,8 @@
 
 from dataclasses import replace
 
-from roadie.access.gate import Grant
 from roadie.access.capabilities import Capability
+from roadie.access.gate import Grant
 from roadie.agents.backend import McpServer
 from roadie.chat.types import Attachment
 from roadie.operations import needs, send

@@ -10,8 +10,8 @@ from functools import partial
 import gevent
 from peewee import Value
 
-from roadie.access.gate import Denied, Grant
 from roadie.access.capabilities import Capability
+from roadie.access.gate import Denied, Grant
 from roadie.chat.types import Actor, Place
 from roadie.errors import RoadieError, UsageError
 from roadie.operations import finding, needs

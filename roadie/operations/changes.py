@@ -27,7 +27,7 @@ class Changes:
         self.shown: list[str] = []
         self.left_out: list[str] = []
         self._workspace = Workspace(workshop, grant.policy.directory)
-        self._acts = OwnActs(grant, is_sweeping=True)
+        self._acts = OwnActs(workshop.hooks, grant, is_sweeping=True)
         self._settings = {"core.fsmonitor": "false", "core.hooksPath": os.devnull, "core.quotePath": "false"}
 
     def patch(self) -> str:

@@ -37,7 +37,11 @@ class Selection:
 def select(roadie: Roadie, grant: Grant, patterns: Sequence[str]) -> Selection:
     """A named file that the person may not have is an error. One in a folder or a glob is left out."""
     workspace = Workspace(roadie.workshop, grant.policy.directory)
-    selection, named, swept = Selection(workspace), OwnActs(grant), OwnActs(grant, is_sweeping=True)
+    selection, named, swept = (
+        Selection(workspace),
+        OwnActs(roadie.workshop.hooks, grant),
+        OwnActs(roadie.workshop.hooks, grant, is_sweeping=True),
+    )
 
     def add(pattern: str) -> None:
         if workspace.is_file(pattern):

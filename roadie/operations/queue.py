@@ -3,8 +3,8 @@
 from collections.abc import Collection
 from dataclasses import dataclass
 
-from roadie.access.gate import Grant
 from roadie.access.capabilities import Capability
+from roadie.access.gate import Grant
 from roadie.operations import needs
 from roadie.operations.turns import conversation_in
 from roadie.plugin import Roadie

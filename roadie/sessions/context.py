@@ -3,10 +3,8 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Self
 
-from roadie.access.capabilities import Capabilities
-from roadie.access.gate import Gate, Grant
+from roadie.access.gate import Gate
 from roadie.agents.backend import Backend
 from roadie.agents.processes import ProcessLedger
 from roadie.chat.platform import Platform
@@ -54,28 +52,6 @@ class Workshop:
     """The host's shell line that stores the file `$1` somewhere and prints its address; empty if there is none."""
     tools: dict[str, BridgeTool] = field(default_factory=dict)
     chores: Chores = field(default_factory=Chores)
-
-
-@dataclass(frozen=True)
-class SpeakerContext:
-    """Given to the filters that are about one person's turn."""
-
-    session_id: str
-    platform: str
-    channel_id: str
-    thread_id: str
-    directory: str
-    actor: Actor
-    person_id: str
-    capabilities: Capabilities
-    context_id: str
-    """The channel's `context`."""
-
-    @classmethod
-    def of(cls, grant: Grant, session_id: str) -> Self:
-        place, policy = grant.place, grant.policy
-        where = (session_id, place.platform, place.channel, place.thread, policy.directory)
-        return cls(*where, grant.actor, grant.person_id, grant.capabilities, policy.context)
 
 
 @dataclass(frozen=True)

@@ -1,23 +1,19 @@
 """Judge a turn's tool calls by the rules of everyone who has spoken in it, and ask a person where they say so."""
 
-import logging
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Self
 
 from roadie.access import acts, people, rules
-from roadie.access.capabilities import Capability
 from roadie.access.gate import Grant
-from roadie.access.rules import Action, Rule
+from roadie.access.rules import Action
+from roadie.access.speaker import rules_for
 from roadie.agents.events import Question, ToolCall
 from roadie.chat.types import Upload
 from roadie.errors import RoadieError
-from roadie.sessions.context import SpeakerContext, Workshop
+from roadie.sessions.context import Workshop
 from roadie.sessions.requests import Answer, Ask
 from roadie.store.models import Session
 from roadie.wording import clip, code, fenced, literal, one_line, printable
-
-log = logging.getLogger(__name__)
 
 ALLOW, ALWAYS, DENY = "Allow", "Always", "Deny"
 LONGEST_SHOWN = 1000
@@ -56,7 +52,8 @@ class Permits:
             raise RoadieError("Roadie's data directory is closed to file tools.")
         current = [self._workshop.gate.check(actor, self._session.place) for actor in {it.actor for it in grants}]
         # The call is also judged as if there were no agent rules, so that these never give a speaker more.
-        rule_sets = [self._rules(grant, own) for grant in current for own in dict.fromkeys([(), *agents_rules])]
+        rules_of = partial(rules_for, self._workshop.hooks, session_id=self._session.id)
+        rule_sets = [rules_of(grant, own) for grant in current for own in dict.fromkeys([(), *agents_rules])]
         rule_sets += [rules.parse_all(own, "agent") for own in agents_rules if isinstance(own, rules.Firm)]
         if call.kind == "bash" and all(rules.allows_all("bash", rule_set) for rule_set in rule_sets):
             return []
@@ -68,35 +65,6 @@ class Permits:
             if rule.action == Action.ASK and acts.scope(act) not in self._session.always:
                 scopes.append(acts.scope(act))
         return list(dict.fromkeys(scopes))
-
-    def _rules(self, grant: Grant, agents_own: tuple[str, ...]) -> list[Rule]:
-        found = [
-            *rules.built_in(has_shell=Capability.SHELL in grant.capabilities),
-            *rules.parse_all(agents_own, "agent"),
-            *rules.parse_all(grant.policy.permissions, "channel"),
-            *rules.parse_all(grant.person.permissions if grant.person else (), "person"),
-        ]
-        if not self._workshop.hooks.has("permission_rules"):
-            return found
-        # The filter gets the rules as text. One that it passes on keeps its source, and the rest are its own.
-        texts = [_Sourced(rule) for rule in found]
-        try:
-            context = SpeakerContext.of(grant, self._session.id)
-            kept = self._workshop.hooks.guard("permission_rules", list[str](texts), context)
-            filtered = [text.rule if isinstance(text, _Sourced) else rules.parse(text, "filter") for text in kept]
-        except Exception as error:
-            log.warning("a permission_rules filter failed: %s", error)
-            raise RoadieError("The host's permission rules could not be worked out, so this is denied.") from None
-        return [found[0], *filtered]
-
-
-class _Sourced(str):
-    rule: Rule
-
-    def __new__(cls, rule: Rule) -> Self:
-        text = super().__new__(cls, rule)
-        text.rule = rule
-        return text
 
 
 def _request(call: ToolCall, scopes: list[str], speaker: Grant) -> Ask:

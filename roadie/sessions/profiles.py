@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from roadie.access.identity import Person
 from roadie.access.policy import Policy, Verbosity
 from roadie.agents.backend import SessionSpec
 from roadie.chat.types import Actor, Place
@@ -33,6 +34,7 @@ class ProfileContext:
     session_id: str = ""
     agent: str = ""
     """Set when an agent definition is asked for by name, as for a subagent."""
+    person: Person | None = None
 
 
 def profile_for(workshop: Workshop, context: ProfileContext) -> Profile:

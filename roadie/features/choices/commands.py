@@ -5,8 +5,8 @@ from functools import partial
 
 import gevent
 
-from roadie.access.gate import Grant
 from roadie.access.capabilities import Capability
+from roadie.access.gate import Grant
 from roadie.access.policy import VERBOSITIES
 from roadie.chat.types import Content, Menu
 from roadie.errors import UsageError

@@ -1,0 +1,65 @@
+"""What filters are told about someone who speaks, and the permission rules that hold for them."""
+
+import logging
+from dataclasses import dataclass
+from typing import Self
+
+from roadie.access import rules
+from roadie.access.capabilities import Capabilities, Capability
+from roadie.access.gate import Denied, Grant
+from roadie.access.rules import Rule
+from roadie.chat.types import Actor
+from roadie.hooks import Hooks
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class SpeakerContext:
+    """Given to the filters that are about one person's turn."""
+
+    session_id: str
+    platform: str
+    channel_id: str
+    thread_id: str
+    directory: str
+    actor: Actor
+    person_id: str
+    capabilities: Capabilities
+    context_id: str
+    """The channel's `context`."""
+
+    @classmethod
+    def of(cls, grant: Grant, session_id: str) -> Self:
+        place, policy = grant.place, grant.policy
+        where = (session_id, place.platform, place.channel, place.thread, policy.directory)
+        return cls(*where, grant.actor, grant.person_id, grant.capabilities, policy.context)
+
+
+def rules_for(hooks: Hooks, grant: Grant, agents_own: tuple[str, ...] = (), session_id: str = "") -> list[Rule]:
+    found = [
+        *rules.built_in(has_shell=Capability.SHELL in grant.capabilities),
+        *rules.parse_all(agents_own, "agent"),
+        *rules.parse_all(grant.policy.permissions, "channel"),
+        *rules.parse_all(grant.person.permissions if grant.person else (), "person"),
+    ]
+    if not hooks.has("permission_rules"):
+        return found
+    try:
+        texts: list[str] = [_Sourced(rule) for rule in found]
+        kept = hooks.guard("permission_rules", texts, SpeakerContext.of(grant, session_id))
+        return [found[0], *(text.rule if isinstance(text, _Sourced) else rules.parse(text, "filter") for text in kept)]
+    except Exception as error:
+        log.warning("a permission_rules filter failed: %s", error)
+        raise Denied("The host's permission rules could not be worked out, so this is denied.") from None
+
+
+class _Sourced(str):
+    """A rule as the filter sees it. If it is passed on, it keeps its source."""
+
+    rule: Rule
+
+    def __new__(cls, rule: Rule) -> Self:
+        text = super().__new__(cls, rule)
+        text.rule = rule
+        return text
