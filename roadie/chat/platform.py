@@ -7,7 +7,7 @@ from typing import BinaryIO, Protocol
 
 from gevent.event import Event
 
-from roadie.chat.types import Attachment, Channel, CommandHint, Content, Form, Incoming, Interaction, Place
+from roadie.chat.types import Actor, Attachment, Channel, CommandHint, Content, Form, Incoming, Interaction, Place
 from roadie.errors import RoadieError
 from roadie.wording import count
 
@@ -116,6 +116,10 @@ class Platform(ABC):
     def server_channels(self, server: str) -> Collection[str]:
         """The ids of a server's channels and categories."""
         return ()
+
+    def member(self, place: Place, user_id: str) -> Actor:
+        """Someone by their id, with the rank and roles that they have in a place. `Refused` if they are not there."""
+        return Actor(self.id, user_id, user_id)
 
     @abstractmethod
     def post(self, place: Place, key: str, content: Content) -> str:

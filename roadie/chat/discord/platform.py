@@ -26,10 +26,11 @@ from roadie.chat.platform import (
     MessageGone,
     PlaceGone,
     Platform,
+    Refused,
     Throttled,
     Unavailable,
 )
-from roadie.chat.types import Attachment, Channel, CommandHint, Content, Incoming, Place
+from roadie.chat.types import Actor, Attachment, Channel, CommandHint, Content, Incoming, Place
 
 log = logging.getLogger(__name__)
 
@@ -71,6 +72,14 @@ class Discord(Platform):
 
     def server_channels(self, server: str) -> Collection[str]:
         return self._directory.servers[server].channel_ids if server in self._directory.servers else ()
+
+    def member(self, place: Place, user_id: str) -> Actor:
+        if not (user_id.isascii() and user_id.isdecimal()):
+            raise Refused("that is not the id of a Discord user")
+        if not (server := self.channel(place.channel).server):
+            return super().member(place, user_id)
+        member = patiently(partial(self._rest.call, "GET", f"/guilds/{server}/members/{user_id}"))
+        return self._directory.actor(member["user"], member, place)
 
     def post(self, place: Place, key: str, content: Content) -> str:
         payload = {**outbound.message(content), "nonce": key, "enforce_nonce": True}

@@ -46,13 +46,16 @@ class People:
             gevent.spawn(self._refresh, user_id)
         return actor
 
+    def look_up(self, user_id: str) -> Actor:
+        return self._remember(patiently(partial(self._web.ask, "users.info", user=user_id), tries=6)["user"])
+
     def _refresh(self, user_id: str) -> None:
         with contextlib.suppress(ChatError):
             self._fetch(user_id)
 
     def _fetch(self, user_id: str) -> Actor:
         try:
-            return self._remember(patiently(partial(self._web.ask, "users.info", user=user_id), tries=6)["user"])
+            return self.look_up(user_id)
         except (Forbidden, Refused):
             return Actor(PLATFORM, user_id, user_id)
 

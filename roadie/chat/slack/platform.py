@@ -19,7 +19,7 @@ from roadie.chat.slack.people import PLATFORM, People
 from roadie.chat.slack.socket_mode import SocketMode
 from roadie.chat.slack.web import AlreadySo, BadToken, Json, MissingScope, Web
 from roadie.chat.socket import Backoff
-from roadie.chat.types import Attachment, Channel, CommandHint, Content, Incoming, Place
+from roadie.chat.types import Actor, Attachment, Channel, CommandHint, Content, Incoming, Place
 from roadie.errors import UsageError
 
 log = logging.getLogger(__name__)
@@ -65,6 +65,9 @@ class Slack(Platform):
 
     def channels(self, named: Collection[str]) -> list[Channel]:
         return [self.channel(name) for name in named if _CHANNEL_ID.fullmatch(name)]
+
+    def member(self, place: Place, user_id: str) -> Actor:
+        return self._people.look_up(user_id)
 
     def post(self, place: Place, key: str, content: Content) -> str:
         if content.upload:
