@@ -1,38 +1,53 @@
 """Turn the usage texts into man pages.
 
 A usage text is a summary line and then blocks, parted by blank lines. A block under a `Heading:` is a section; an
-indented block is shown as it is; any other is a paragraph.
+indented block is shown as it is; any other is a paragraph. A topic that is not a command is written the same way,
+in `_topics/NAME.SECTION.txt`.
 """
 
+import os
 import re
 
 from roadie import __version__, cli
 
 _TITLES = {"Usage": "SYNOPSIS"}
 _VERBATIM = ("Usage", "Examples")
+_FOLDER = os.path.join(os.path.dirname(__file__), "_topics")
+TOPICS = dict(name.split(".")[:2] for name in sorted(os.listdir(_FOLDER)) if name.endswith(".txt"))
+"""The section of the manual that each topic is in."""
 
 
 def text(name: str) -> str:
-    """The usage of a command; with no name, of `roadie` itself."""
+    """The usage of a command, or a topic; with no name, the usage of `roadie` itself."""
+    if name in TOPICS:
+        with open(f"{_FOLDER}/{name}.{TOPICS[name]}.txt", encoding="utf-8") as file:
+            return file.read()
     if name:
         return cli.load(name).__doc__ or ""
     width = max(map(len, cli.COMMANDS))
-    rows = "".join(f"  {command:<{width}}  {text(command).splitlines()[0]}\n" for command in cli.COMMANDS)
-    return (cli.__doc__ or "").replace("Exit status:", f"Commands:\n{rows}\nExit status:")
+    commands, topics = (
+        "".join(f"  {name:<{width}}  {text(name).splitlines()[0]}\n" for name in names)
+        for names in (cli.COMMANDS, TOPICS)
+    )
+    return (cli.__doc__ or "").replace("Exit status:", f"Commands:\n{commands}\nTopics:\n{topics}\nExit status:")
 
 
 def page_name(name: str) -> str:
     return f"roadie-{name}".rstrip("-")
 
 
+def section_of(name: str) -> str:
+    return TOPICS.get(name, "1")
+
+
 def roff(name: str) -> str:
     summary, *blocks = text(name).strip().split("\n\n")
     lines = [
-        f'.TH {page_name(name).upper()} 1 2027-01-01 "Roadie {__version__}" "Roadie Manual"',
+        f'.TH {page_name(name).upper()} {section_of(name)} 2027-01-01 "Roadie {__version__}" "Roadie Manual"',
         ".SH NAME",
         f"{page_name(name)} \\- {_escape(summary[0].lower() + summary[1:].rstrip('.'))}",
     ]
-    section = ""
+    section = "Usage"  # So the first paragraph opens the description, also on a page with no synopsis.
     for block in blocks:
         heading, _, body = block.partition(":\n")
         if re.fullmatch(r"[A-Z][a-z]+( [a-z]+)?", heading) and body.startswith("  "):
@@ -45,13 +60,14 @@ def roff(name: str) -> str:
             lines += [".SH DESCRIPTION" if section == "Usage" else ".PP"]
             lines += [".RS", *_verbatim(block), ".RE"] if block.startswith("  ") else _prose(block)
             section = ""
-    related = ["roadie"] if name else sorted(map(page_name, cli.COMMANDS))
-    return "\n".join([*lines, ".SH SEE ALSO", ",\n".join(f".BR {page} (1)" for page in related)]) + "\n"
+    related = [""] if name else [*cli.COMMANDS, *TOPICS]
+    references = (f".BR {page_name(page)} ({section_of(page)})" for page in related)
+    return "\n".join([*lines, ".SH SEE ALSO", ",\n".join(references)]) + "\n"
 
 
 def write_all(folder: str) -> None:
-    for name in ("", *cli.COMMANDS):
-        with open(f"{folder}/{page_name(name)}.1", "w") as file:
+    for name in ("", *cli.COMMANDS, *TOPICS):
+        with open(f"{folder}/{page_name(name)}.{section_of(name)}", "w") as file:
             file.write(roff(name))
 
 

@@ -1,15 +1,16 @@
-"""Show the list of commands, or the manual of one.
+"""Show the list of commands, or the manual of a command or a topic.
 
 Usage:
-  roadie help [COMMAND] [--data-dir DIR]
+  roadie help [NAME] [--data-dir DIR]
 
-On a terminal that has man(1), a command's manual opens as a man page.
+On a terminal that has man(1), a manual opens as a man page.
 
 Options:
   --data-dir DIR  Accepted, as by every command.
 
 Examples:
   roadie help send
+  roadie help channels
 """
 
 from __future__ import annotations
@@ -25,7 +26,7 @@ if TYPE_CHECKING:
 
 
 def run(arguments: Arguments) -> None:
-    name = arguments["COMMAND"] or ""
+    name = arguments["NAME"] or ""
     if not (name and sys.stdout.isatty() and _open_in_man(_manual.roff(name))):
         show(_manual.text(name).rstrip())
 
