@@ -55,7 +55,9 @@ def _fill(stage, sessions, file_mb):
             database.execute("UPDATE copy SET id = ?, thread = ?, native_id = ?", (number, number, str(path)))
             database.execute("INSERT INTO session SELECT * FROM copy")
             database.execute(
-                "INSERT INTO line (session_id, speaker, text, said_at) VALUES (?, '', ?, unixepoch())", (number, said)
+                "INSERT INTO line (session_id, speaker, text, said_at, inbox_id, chat_id, point, is_unseen) "
+                "VALUES (?, '', ?, unixepoch(), 0, '', '', 0)",
+                (number, said),
             )
     (stage.data_dir / "files").mkdir(exist_ok=True)
     (stage.data_dir / "files/large").write_bytes(chance.randbytes(file_mb * 10**6))
