@@ -29,6 +29,9 @@ class Hooks:
                 log.exception("a %s filter failed and was skipped", name)
         return value
 
+    def callbacks(self, name: str) -> list[Callable[..., Any]]:
+        return [callback for _, callback in self._callbacks[name]]
+
     def has(self, name: str) -> bool:
         return bool(self._callbacks[name])
 

@@ -38,6 +38,8 @@ class Seat:
         """The agent's events, and work that must keep its place among them; None only wakes the reader."""
         self.turn: Turn | None = None
         self.agent: AgentSession | None = None
+        self.instructions: dict[object, str] = {}
+        """The system prompts worked out so far, by what went into them."""
         self._spec: SessionSpec | None = None
         self._fetching: dict[int, gevent.Greenlet[..., None]] = {}
 
