@@ -34,7 +34,7 @@ def _run(call: Call) -> Answer:
     grant = roadie.gate.check(call.actor, session.place, Capability.SHELL)
     token = workshop.tokens.issue(Bearer(call.actor, session.id))
     try:
-        variables = shell_variables(session, call.actor, token)
+        variables = shell_variables(workshop.hooks, grant, session.id, token)
         finished = Workspace(workshop, grant.policy.directory).run(["bash", "-c", call.argument], variables, True)
     finally:
         workshop.tokens.revoke(token)

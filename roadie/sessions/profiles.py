@@ -8,6 +8,7 @@ from roadie.agents.backend import SessionSpec
 from roadie.chat.types import Actor, Place
 from roadie.sessions import prompts
 from roadie.sessions.context import Workshop
+from roadie.sessions.sections import Section, SessionContext, refine
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,8 +42,19 @@ def profile_for(workshop: Workshop, context: ProfileContext) -> Profile:
     return workshop.hooks.filter("profile", Profile(model=context.policy.model), context)
 
 
-def spec_for(workshop: Workshop, policy: Policy, profile: Profile | None = None) -> SessionSpec:
+def instructions_for(workshop: Workshop, profile: Profile, context: SessionContext) -> str:
+    """What Roadie adds to the agent's system prompt. It may wait for the host's filters."""
+    own = [Section(prompts.AGENT_SECTION, profile.instructions)] if profile.instructions else []
+    sections = refine(workshop.hooks, "system_prompt_sections", [*prompts.BUILT_IN, *own], context)
+    return "\n\n".join(section.content for section in sections)
+
+
+def spec_for(
+    workshop: Workshop, policy: Policy, profile: Profile | None = None, instructions: str | None = None
+) -> SessionSpec:
     profile = profile or profile_for(workshop, ProfileContext(policy))
-    instructions = f"{prompts.INSTRUCTIONS}\n\n{profile.instructions}".strip()
+    if instructions is None:
+        context = SessionContext(policy.directory, policy.context, profile.agent)
+        instructions = instructions_for(workshop, profile, context)
     tools = tuple(tool.spec for tool in workshop.tools.values())
     return SessionSpec(policy.directory, instructions, profile.model, profile.thinking, tools)

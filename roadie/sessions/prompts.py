@@ -4,14 +4,25 @@ from collections.abc import Sequence
 
 from roadie.agents.backend import Prompt
 from roadie.chat.types import Actor, Attachment
+from roadie.sessions.sections import Section
 from roadie.store.models import Kind, Line, Message
 from roadie.wording import clip, one_line
 
-INSTRUCTIONS = """\
-You are reached through Roadie, which connects a team chat to this project. Several people may write in one thread. \
-Each message opens with a line in square brackets that Roadie adds to name its sender; the rest is that person's text.
-Your replies appear in chat as Markdown, often on a phone: lead with the result and keep it short. People see neither \
-your tool calls' output nor your files, so quote what matters."""
+# Nothing here may vary: providers cache the system prompt, and a session opened ahead of need must fit the next one.
+BUILT_IN = (
+    Section("roadie", "You are reached through Roadie, which connects a team chat to this project."),
+    Section(
+        "speakers",
+        "Several people may write in one thread. Each message opens with a line in square brackets that Roadie adds "
+        "to name its sender; the rest is that person's text.",
+    ),
+    Section(
+        "replies",
+        "Your replies appear in chat as Markdown, often on a phone: lead with the result and keep it short. People "
+        "see neither your tool calls' output nor your files, so quote what matters.",
+    ),
+)
+AGENT_SECTION = "agent"
 
 HISTORY_LINES = 30
 HISTORY_LINE_LENGTH = 1500
@@ -19,8 +30,14 @@ CONTEXT_LINES = 100
 CONTEXT_LINE_LENGTH = 20_000
 
 
-def for_turn(messages: Sequence[Message], history: Sequence[Line] = (), context: Sequence[Line] = ()) -> Prompt:
-    first, paragraphs = messages[0], []
+def for_turn(
+    messages: Sequence[Message],
+    history: Sequence[Line] = (),
+    context: Sequence[Line] = (),
+    sections: Sequence[Section] = (),
+) -> Prompt:
+    first = messages[0]
+    paragraphs = [f"[Roadie: context from the host, {one_line(it.id, 64)}]\n{it.content}" for it in sections]
     if history:
         said = (f"{line.speaker or 'You'}: {clip(line.text, HISTORY_LINE_LENGTH)}" for line in history)
         paragraphs += ["[Roadie: your earlier session in this thread is lost. This is how it ended.]", *said]

@@ -13,7 +13,7 @@ from roadie.promise import Promise
 from roadie.redaction import well_formed
 from roadie.sessions.context import Workshop
 from roadie.sessions.inbox import new_id
-from roadie.sessions.profiles import ProfileContext, profile_for, spec_for
+from roadie.sessions.profiles import ProfileContext, profile_for
 from roadie.sessions.requests import Ask
 from roadie.sessions.tools import Caller, ToolUse
 from roadie.store.models import Line, Session
@@ -27,13 +27,13 @@ class Subagent:
         if len(use.callers) >= limits.SUBAGENT_DEPTH:
             raise RoadieError(f"Subagents may go only {limits.SUBAGENT_DEPTH} deep. Do this task yourself.")
         turn, grant = use.turn, use.turn.grants[-1]
-        context = ProfileContext(grant.policy, grant.place, grant.actor, turn.session.id, agent_name)
+        context = ProfileContext(grant.policy, grant.place, grant.actor, turn.session.id, agent_name, grant.person)
         profile = profile_for(workshop, context) if agent_name else turn.profile
         if profile.problem:
             raise RoadieError(profile.problem)
         self._workshop = workshop
         self._use = use
-        self._spec = replace(spec_for(workshop, grant.policy, profile), directory=turn.spec.directory)
+        self._spec = turn.spec_with(profile)
         self._session = Session(
             id=new_id(),
             parent_id=use.callers[-1].session_id if use.callers else turn.session.id,

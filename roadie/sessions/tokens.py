@@ -3,9 +3,10 @@
 import secrets
 from dataclasses import dataclass
 
-from roadie.access.gate import Denied
+from roadie.access.gate import Denied, Grant
+from roadie.access.speaker import SpeakerContext
 from roadie.chat.types import Actor
-from roadie.store.models import Session
+from roadie.hooks import Hooks
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,12 +32,15 @@ class TurnTokens:
         return self._bearers[token]
 
 
-def shell_variables(session: Session, actor: Actor, token: str) -> dict[str, str]:
-    return {
-        "ROADIE_SESSION_ID": session.id,
-        "ROADIE_THREAD_ID": session.thread,
-        "ROADIE_CHANNEL_ID": session.channel,
-        "ROADIE_PERSON_ID": actor.person,
+def shell_variables(hooks: Hooks, grant: Grant, session_id: str, token: str) -> dict[str, str]:
+    """The host's, from the `shell_variables` filter, and then Roadie's own."""
+    speaker, actor = SpeakerContext.of(grant, session_id), grant.actor
+    hosts: dict[str, str] = hooks.filter("shell_variables", {}, speaker)
+    return hosts | {
+        "ROADIE_SESSION_ID": session_id,
+        "ROADIE_THREAD_ID": speaker.thread_id,
+        "ROADIE_CHANNEL_ID": speaker.channel_id,
+        "ROADIE_PERSON_ID": speaker.person_id,
         "ROADIE_ACTOR_ID": actor.id,
         "ROADIE_ACTOR_NAME": actor.name,
         "ROADIE_ACTOR_PLATFORM": actor.platform,

@@ -15,8 +15,9 @@ from gevent.event import Event
 from gevent.queue import Empty
 
 from roadie.access.gate import Grant
+from roadie.access.speaker import SpeakerContext
 from roadie.agents import events
-from roadie.agents.backend import AgentCrashed, AgentSession, SessionLost, Verdict
+from roadie.agents.backend import AgentCrashed, AgentSession, SessionLost, SessionSpec, Verdict
 from roadie.chat.types import Actor, Content
 from roadie.errors import OWN_FAULT, RoadieError
 from roadie.replies.posts import Post
@@ -27,9 +28,10 @@ from roadie.sessions.context import TurnContext
 from roadie.sessions.inbox import Settlement, new_id
 from roadie.sessions.interruption import Interruption
 from roadie.sessions.permits import Permits
-from roadie.sessions.profiles import ProfileContext, profile_for, spec_for
+from roadie.sessions.profiles import Profile, ProfileContext, instructions_for, profile_for, spec_for
 from roadie.sessions.requests import Answer, Ask
 from roadie.sessions.seat import Seat
+from roadie.sessions.sections import Section, SessionContext, refine
 from roadie.sessions.tokens import Bearer, shell_variables
 from roadie.sessions.tools import Caller
 from roadie.store.database import StorageFailure
@@ -49,6 +51,7 @@ class Turn:
         self.session = session = seat.session
         self._seen = messages
         self._handed: dict[int, Grant] = {}
+        self._gathering: dict[int, gevent.Greenlet[..., list[Section]]] = {}
         self.grants = grants
         """Everyone who has spoken in this run, the current speaker last."""
         self.afterword: list[Post] = []
@@ -65,7 +68,8 @@ class Turn:
         first = grants[0]
         self._profile_context = ProfileContext(first.policy, session.place, first.actor, session.id)
         self.profile = profile_for(workshop, self._profile_context)
-        self.spec = spec_for(workshop, first.policy, self.profile)
+        self.spec = spec_for(workshop, first.policy, self.profile, instructions="")
+        """It has its instructions once the agent is being opened, since filters may be slow to give them."""
         agent = "/".join(filter(None, [session.backend, self.profile.agent]))
         progress = Progress(agent, session.last_model, session.context_tokens, session.context_window)
         progress.verbosity = self.profile.verbosity
@@ -82,7 +86,7 @@ class Turn:
         except Exception:
             ending = self._own_failure()
         finally:
-            opening.kill()
+            gevent.killall([opening, *self._gathering.values()])
             self._workshop.tokens.revoke(self._token)
         try:
             self._end(ending)
@@ -115,6 +119,15 @@ class Turn:
         finally:
             self.view.progress.requests -= 1
             self.redraw()
+
+    def spec_with(self, profile: Profile) -> SessionSpec:
+        """The filters are asked once while the session is live, so that its system prompt stays the same."""
+        policy, session, known = self.grants[0].policy, self.session, self._seat.instructions
+        where = (session.id, session.platform, session.channel, session.thread)
+        context = SessionContext(policy.directory, policy.context, profile.agent, *where)
+        if (key := (context, profile.instructions)) not in known:
+            known[key] = instructions_for(self._workshop, profile, context)
+        return spec_for(self._workshop, policy, profile, known[key])
 
     def has_handed(self, message: Message) -> bool:
         """Whether the agent holds a copy of a waiting message."""
@@ -158,6 +171,7 @@ class Turn:
         try:
             if self.profile.problem:
                 raise RoadieError(self.profile.problem)
+            self.spec = self.spec_with(self.profile)
             try:
                 agent = self._seat.open_agent(self.spec)
             except SessionLost:
@@ -169,6 +183,7 @@ class Turn:
         except Exception:
             self._seat.report(self._own_failure())
             return
+        sections = [] if self._seen[0].kind == Kind.COMPACT else self._sections_for(self.grants[-1])
         self._seat.wait_for_files(self._seen)
         if self._aborted_by:
             return
@@ -177,7 +192,21 @@ class Turn:
         if self._seen[0].kind == Kind.COMPACT:
             agent.compact(self._seen[0].text)
         else:
-            agent.prompt(prompts.for_turn(self._seen, history, self._context_lines))
+            agent.prompt(prompts.for_turn(self._seen, history, self._context_lines, sections))
+
+    def _sections_for(self, grant: Grant) -> list[Section]:
+        return refine(self._workshop.hooks, "context_sections", [], SpeakerContext.of(grant, self.session.id))
+
+    def _sections_to_steer(self, message: Message, grant: Grant) -> list[Section] | None:
+        """A new speaker brings their own context. None while it is being gathered, which must not hold up the reply."""
+        if gathering := self._gathering.pop(message.id, None):
+            return gathering.get()
+        previous = [*self.grants, *self._handed.values()][-1]
+        if grant.actor.person == previous.actor.person or not self._workshop.hooks.has("context_sections"):
+            return []
+        self._gathering[message.id] = gathering = gevent.spawn(self._sections_for, grant)
+        gathering.rawlink(lambda _: self._seat.mailbox.put(None))
+        return None
 
     def _own_failure(self) -> events.Ended:
         log.exception("a turn failed in session %s", self.session.id)
@@ -239,13 +268,17 @@ class Turn:
                 continue
             if message.interruptions or message.kind != Kind.PROMPT or self._seat.is_fetching(message):
                 return
+            if message.id in self._gathering and not self._gathering[message.id].ready():
+                return
             if profile_for(self._workshop, self._profile_context) != self.profile:
                 return  # Another agent or model has been chosen, and the next turn will have it.
             if not (grant := self._seat.admit(message)):
                 return
+            if (sections := self._sections_to_steer(message, grant)) is None:
+                return
             self._handed[message.id] = grant
             self._workshop.database.soon(partial(self._workshop.inbox.hand, message))
-            self._agent.steer(prompts.for_turn([message]))
+            self._agent.steer(prompts.for_turn([message], sections=sections))
 
     def _take_up(self, message_id: int) -> None:
         message = next(message for message in self._seat.waiting if message.id == message_id)
@@ -326,4 +359,4 @@ class Turn:
     def _environment(self) -> dict[str, str]:
         actor, session = self.grants[-1].actor, self.session
         self._token = self._token or self._workshop.tokens.issue(Bearer(actor, session.id))
-        return shell_variables(session, actor, self._token)
+        return shell_variables(self._workshop.hooks, self.grants[-1], session.id, self._token)

@@ -1,0 +1,66 @@
+"""Named pieces of text for a model, and the filters through which a host changes them."""
+
+import logging
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+
+from roadie.hooks import Hooks
+from roadie.redaction import well_formed
+
+log = logging.getLogger(__name__)
+
+STARTING_VALUE = -1_000_000
+"""The priority of the filters behind the host's flags, so that plugins refine what those supply."""
+
+
+class Section(dict[str, str]):
+    """A filter may read it as a dict or by attribute."""
+
+    def __init__(self, id: str, content: str) -> None:
+        super().__init__(id=id, content=content)
+
+    @property
+    def id(self) -> str:
+        return self["id"]
+
+    @property
+    def content(self) -> str:
+        return self["content"]
+
+
+@dataclass(frozen=True, slots=True)
+class SessionContext:
+    """Given to `system_prompt_sections`. A session that is opened ahead of need has no id and no place yet."""
+
+    directory: str
+    context_id: str
+    agent: str
+    session_id: str = ""
+    platform: str = ""
+    channel_id: str = ""
+    thread_id: str = ""
+
+
+def refine(hooks: Hooks, name: str, sections: Iterable[Section], context: object) -> list[Section]:
+    """Without the empty ones. A filter that returns something else than sections is skipped, like one that raises."""
+    kept = list(sections)
+    for callback in hooks.callbacks(name):
+        try:
+            kept = checked(callback([Section(**section) for section in kept], context))
+        except Exception:
+            log.exception("a %s filter failed and was skipped", name)
+    return [section for section in kept if section.content]
+
+
+def checked(value: object) -> list[Section]:
+    """Raises `ValueError` unless it is a list of sections."""
+    if not isinstance(value, list | tuple):
+        raise ValueError(f"expected a list of sections, not {type(value).__name__}")
+    return [_section(item) for item in value]
+
+
+def _section(item: object) -> Section:
+    name, content = (item.get(k, 0) if isinstance(item, Mapping) else getattr(item, k, 0) for k in ("id", "content"))
+    if not (name and isinstance(name, str) and isinstance(content, str | None)):
+        raise ValueError('each section needs an "id" and a "content", both text')
+    return Section(well_formed(name), well_formed(content or "").strip())
