@@ -21,16 +21,14 @@ class Hooks:
         self._callbacks[name].append((priority, callback))
         self._callbacks[name].sort(key=lambda entry: entry[0])
 
-    def filter(self, name: str, value: Value, context: object) -> Value:
+    def filter(self, name: str, value: Value, context: object, copy: Callable[[Any], Value] = lambda it: it) -> Value:
+        """`copy` is applied to what each filter takes and returns, and may raise to have the filter skipped."""
         for _, callback in self._callbacks[name]:
             try:
-                value = callback(value, context)
+                value = copy(callback(copy(value), context))
             except Exception:
                 log.exception("a %s filter failed and was skipped", name)
         return value
-
-    def callbacks(self, name: str) -> list[Callable[..., Any]]:
-        return [callback for _, callback in self._callbacks[name]]
 
     def has(self, name: str) -> bool:
         return bool(self._callbacks[name])

@@ -31,6 +31,7 @@ from roadie.plugin import Roadie
 from roadie.redaction import Redactor
 from roadie.replies.outbox import Outbox
 from roadie.service import catalogue, extensions, handlers, lifecycle, logs, paths, pruning, spool, upkeep
+from roadie.service.checks import context
 from roadie.service.control import Control, Handler
 from roadie.service.lock import Lock
 from roadie.service.reception import Reception
@@ -109,6 +110,7 @@ class Service:
         if self._is_private:
             return [], ChannelFile(Path(os.devnull), is_required)
         settings.check()
+        context.require(settings)
         return catalogue.make_platforms(settings), ChannelFile(settings.channel_file, is_required)
 
     def _restart_on_signal(self) -> None:
@@ -165,6 +167,7 @@ class Service:
             redact=self._redact,
             platforms=by_id,
             backends={backend.id: backend for backend in backends},
+            options=settings,
             data_dir=settings.data_dir,
             idle_timeout_s=catalogue.idle_timeout_s(settings),
             resume_interrupted=settings.switch("ROADIE_RESUME_INTERRUPTED", True),

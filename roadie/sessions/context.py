@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Protocol
 
 from roadie.access.gate import Gate
 from roadie.agents.backend import Backend
@@ -20,6 +21,16 @@ from roadie.sessions.tools import BridgeTool
 from roadie.store.database import Database
 
 
+class Options(Protocol):
+    """The service's settings, by the names of their variables. A bad value raises `UsageError`."""
+
+    def text(self, name: str, default: str = "") -> str: ...
+
+    def number(self, name: str, default: float) -> float: ...
+
+    def path(self, name: str) -> Path | None: ...
+
+
 @dataclass(frozen=True)
 class Workshop:
     database: Database
@@ -34,6 +45,7 @@ class Workshop:
     platforms: Mapping[str, Platform]
     backends: Mapping[str, Backend]
     """The first one is the default."""
+    options: Options
     data_dir: Path
     idle_timeout_s: float
     resume_interrupted: bool

@@ -1,13 +1,10 @@
 """Named pieces of text for a model, and the filters through which a host changes them."""
 
-import logging
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 from roadie.hooks import Hooks
 from roadie.redaction import well_formed
-
-log = logging.getLogger(__name__)
 
 STARTING_VALUE = -1_000_000
 """The priority of the filters behind the host's flags, so that plugins refine what those supply."""
@@ -43,13 +40,7 @@ class SessionContext:
 
 def refine(hooks: Hooks, name: str, sections: Iterable[Section], context: object) -> list[Section]:
     """Without the empty ones. A filter that returns something else than sections is skipped, like one that raises."""
-    kept = list(sections)
-    for callback in hooks.callbacks(name):
-        try:
-            kept = checked(callback([Section(**section) for section in kept], context))
-        except Exception:
-            log.exception("a %s filter failed and was skipped", name)
-    return [section for section in kept if section.content]
+    return [section for section in hooks.filter(name, list(sections), context, checked) if section.content]
 
 
 def checked(value: object) -> list[Section]:

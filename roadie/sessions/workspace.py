@@ -8,7 +8,7 @@ import stat
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, BinaryIO, TypeVar
+from typing import IO, Any, BinaryIO, TypeVar
 
 import gevent
 from gevent import subprocess
@@ -59,16 +59,21 @@ class Workspace:
         self._workshop = workshop
 
     def run(
-        self, command: Sequence[str], variables: Mapping[str, str] | None = None, merges_errors: bool = False
+        self,
+        command: Sequence[str],
+        variables: Mapping[str, str] | None = None,
+        merges_errors: bool = False,
+        stdin: IO[bytes] | None = None,
+        timeout_s: float = 0,
     ) -> Finished:
         """However it ends, also when the calling greenlet is killed, nothing that it started is left running."""
-        ledger, timeout_s = self._workshop.ledger, self._workshop.shell_timeout_s
+        ledger, timeout_s = self._workshop.ledger, timeout_s or self._workshop.shell_timeout_s
         try:
             process = subprocess.Popen(
                 command,
                 cwd=self.root,
                 env={**self._workshop.environment, **(variables or {})},
-                stdin=subprocess.DEVNULL,
+                stdin=stdin or subprocess.DEVNULL,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.STDOUT if merges_errors else subprocess.PIPE,
                 start_new_session=True,
