@@ -1,7 +1,7 @@
 """Run the service in the foreground.
 
 Usage:
-  roadie serve [options]
+  roadie serve [options] [--shell-env SETTING]...
 
 Connects to each chat platform whose token is set, and answers in the channels
 that the channel file binds to a project. A service that already uses the data
@@ -17,6 +17,9 @@ The smallest channel file:
 Options:
   --platform LIST         Comma list of discord and slack, or terminal for none.
   --channels-config FILE  The channel file, else channels.yaml in the data directory.
+  --prompt-config FILE    Sections of the system prompt to disable, replace or append.
+  --context-provider CMD  A command that gives each turn context, with JSON in and out.
+  --shell-env SETTING     A variable for tool shells, as NAME=template, with fields such as {session_id}.
   --private               Serve only `roadie chat`, and stop when the last one leaves.
   --data-dir DIR          Where Roadie keeps its state, else ~/.roadie.
 
@@ -26,6 +29,10 @@ Environment:
   ROADIE_SLACK_APP_TOKEN       The Slack app's app-level token, xapp-…
   ROADIE_PLATFORM              As the option of that name.
   ROADIE_CHANNELS_CONFIG       As the option of that name.
+  ROADIE_PROMPT_CONFIG         As the option of that name.
+  ROADIE_CONTEXT_PROVIDER      As the option of that name.
+  ROADIE_CONTEXT_TIMEOUT       The seconds that the context provider may take, else 5.
+  ROADIE_SHELL_ENV             A JSON object of names and templates, used if no option gives one.
   ROADIE_DATA_DIR              As the option of that name.
   ROADIE_LOCK_PORT             The port on 127.0.0.1 for /health, /metrics and /roadie/send.
   ROADIE_SERVICE_TOKEN         The bearer token for /roadie/send, which is off without one.
@@ -59,8 +66,12 @@ def run(arguments: Arguments) -> None:
     monkey.patch_all()
     sys.setswitchinterval(0.001)  # The database thread waits this long for the interpreter after each statement.
 
+    from roadie.features import shell_env
     from roadie.service.process import Service
     from roadie.service.settings import Settings
 
     flags = {"ROADIE_PLATFORM": arguments["--platform"], "ROADIE_CHANNELS_CONFIG": arguments["--channels-config"]}
+    flags["ROADIE_PROMPT_CONFIG"] = arguments["--prompt-config"]
+    flags["ROADIE_CONTEXT_PROVIDER"] = arguments["--context-provider"]
+    flags["ROADIE_SHELL_ENV"] = shell_env.from_flags(arguments["--shell-env"])
     Service(Settings(arguments["--data-dir"], flags), is_private=arguments["--private"]).run()
