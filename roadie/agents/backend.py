@@ -42,6 +42,8 @@ class SessionSpec:
     model: str = ""
     thinking: str = ""
     tools: tuple[ToolSpec, ...] = ()
+    trust: bool | None = None
+    """Whether the project's own code loads. None leaves it to the agent's saved decision."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -168,7 +170,7 @@ class Backend(ABC):
         """Takes milliseconds, as a message may be waiting for it."""
 
     @abstractmethod
-    def mcp_servers(self, directory: str) -> list[McpServer]:
+    def mcp_servers(self, spec: SessionSpec) -> list[McpServer]:
         """Connect to each of a project's servers afresh, within a deadline."""
 
     @abstractmethod

@@ -36,72 +36,73 @@ class Listings:
     def __init__(self, workshop: Workshop, on_change: Callable[[], object]) -> None:
         self._workshop = workshop
         self._on_change = on_change
-        self._known: dict[str, Listing] = {}
-        self._asking: dict[str, Event] = {}
+        self._known: dict[SessionSpec, Listing] = {}
+        self._asking: dict[SessionSpec, Event] = {}
 
-    def read(self, directory: str) -> tuple[tuple[AgentCommand, ...], bool]:
+    def read(self, project: SessionSpec) -> tuple[tuple[AgentCommand, ...], bool]:
         """The commands, and whether the agent has confirmed them since the files last changed."""
-        glance = self._backend.glance(directory)
+        glance = self._backend.glance(project.directory)
         if not glance.version:
             return (), True
-        if directory not in self._known:
-            self._known[directory] = self._recall(directory)
-        known = self._known[directory]
+        if project not in self._known:
+            self._known[project] = self._recall(project)
+        known = self._known[project]
         if known.version == glance.version:
             return known.commands, True
-        self._ask_soon(directory, glance.version)
+        self._ask_soon(project, glance.version)
         names = {command.name for command in known.commands}
         return (*known.commands, *(it for it in glance.commands if it.name not in names)), False
 
-    def settle(self, directory: str, timeout_s: float | None = None) -> None:
+    def settle(self, project: SessionSpec, timeout_s: float | None = None) -> None:
         """Wait until the agent has had its say on the files as they are."""
-        self.read(directory)
-        if asking := self._asking.get(directory):
+        self.read(project)
+        if asking := self._asking.get(project):
             asking.wait(timeout_s)
 
-    def renew(self, directory: str, oldest_s: float = OLDEST_S) -> None:
-        if (known := self._known.get(directory)) and time.time() - known.asked_at > oldest_s:
-            self._ask_soon(directory, self._backend.glance(directory).version)
+    def renew(self, project: SessionSpec, oldest_s: float = OLDEST_S) -> None:
+        if (known := self._known.get(project)) and time.time() - known.asked_at > oldest_s:
+            self._ask_soon(project, self._backend.glance(project.directory).version)
 
-    def offered(self, directory: str) -> tuple[AgentCommand, ...]:
+    def offered(self, project: SessionSpec) -> tuple[AgentCommand, ...]:
         """Ask now, for all but the MCP prompts."""
-        return self._backend.offer(SessionSpec(directory, "")).commands
+        return self._backend.offer(project).commands
 
     @property
     def _backend(self) -> Backend:
         return next(iter(self._workshop.backends.values()))
 
-    def _ask_soon(self, directory: str, version: str) -> None:
-        if directory not in self._asking:
-            self._asking[directory] = Event()
-            self._workshop.chores.run(NOWHERE, partial(self._ask, directory, version))
+    def _ask_soon(self, project: SessionSpec, version: str) -> None:
+        if project not in self._asking:
+            self._asking[project] = Event()
+            self._workshop.chores.run(NOWHERE, partial(self._ask, project, version))
 
-    def _ask(self, directory: str, version: str) -> None:
-        earlier = self._known[directory]
+    def _ask(self, project: SessionSpec, version: str) -> None:
+        earlier = self._known[project]
         try:
-            commands = list(self.offered(directory))
+            commands = list(self.offered(project))
             # A slow server must not hold back the other commands.
             prompts = [it for it in earlier.commands if it.source == "mcp"]
-            self._known[directory] = Listing("", (*commands, *prompts))
-            for server in self._backend.mcp_servers(directory):
+            self._known[project] = Listing("", (*commands, *prompts))
+            for server in self._backend.mcp_servers(project):
                 # A server that is down for now keeps its place in the menus.
                 kept = [it for it in prompts if it.name.startswith(f"mcp:{server.name}:")]
                 commands += kept if server.state == "failed" else server.prompts
-            self._known[directory] = listing = Listing(version, tuple(commands), time.time())
-            self._file(directory).parent.mkdir(exist_ok=True)
-            self._file(directory).write_text(json.dumps(asdict(listing)))
+            self._known[project] = listing = Listing(version, tuple(commands), time.time())
+            self._file(project).parent.mkdir(exist_ok=True)
+            self._file(project).write_text(json.dumps(asdict(listing)))
             self._on_change()
         except (RoadieError, OSError) as error:
-            log.warning("could not list the commands of %s: %s", directory, error)
+            log.warning("could not list the commands of %s: %s", project.directory, error)
         finally:
-            self._asking.pop(directory).set()
+            self._asking.pop(project).set()
 
-    def _recall(self, directory: str) -> Listing:
+    def _recall(self, project: SessionSpec) -> Listing:
         try:
-            saved = json.loads(self._file(directory).read_text())
+            saved = json.loads(self._file(project).read_text())
             return Listing(saved["version"], tuple(AgentCommand(**it) for it in saved["commands"]), saved["asked_at"])
         except (OSError, ValueError, KeyError, TypeError):
             return Listing()
 
-    def _file(self, directory: str) -> Path:
-        return self._workshop.data_dir / "commands" / f"{hashlib.sha256(os.fsencode(directory)).hexdigest()[:16]}.json"
+    def _file(self, project: SessionSpec) -> Path:
+        name = hashlib.sha256(os.fsencode(f"{project.directory} {project.trust}")).hexdigest()[:16]
+        return self._workshop.data_dir / "commands" / f"{name}.json"

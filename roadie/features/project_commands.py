@@ -6,11 +6,12 @@ from collections import defaultdict
 from dataclasses import replace
 from functools import partial
 
+import gevent
 from gevent.event import Event
 
 from roadie.access.capabilities import GUEST
 from roadie.access.gate import Grant
-from roadie.agents.backend import AgentCommand
+from roadie.agents.backend import AgentCommand, SessionSpec
 from roadie.chat import names
 from roadie.chat.platform import Platform
 from roadie.chat.types import Actor, CommandHint, Place
@@ -19,6 +20,7 @@ from roadie.features._listings import NOWHERE, Listings
 from roadie.operations import agent_commands
 from roadie.plugin import Answer, Call, Command, Handler, Roadie
 from roadie.redaction import well_formed
+from roadie.sessions.profiles import bare_spec
 from roadie.wording import code, one_line
 
 LOOK_INTERVAL_S = 30
@@ -44,12 +46,12 @@ class ProjectCommands:
         self._declared = functools.lru_cache(maxsize=64)(self._declare)
 
     def add(self, commands: dict[str, Command], grant: Grant) -> dict[str, Command]:
-        return commands | self._declared(*self.listings.read(grant.policy.directory))
+        return commands | self._declared(*self.listings.read(bare_spec(grant.policy)))
 
     def when_listed(self, run: Handler, call: Call) -> Answer:
-        directory = self._directory(call)
-        self.listings.settle(directory, HELP_PATIENCE_S)
-        self.listings.renew(directory)
+        project = self._project(call)
+        self.listings.settle(project, HELP_PATIENCE_S)
+        self.listings.renew(project)
         return run(call)
 
     def keep_publishing(self, platform: Platform) -> None:
@@ -69,12 +71,13 @@ class ProjectCommands:
         gate = self._roadie.gate
         servers: dict[str, dict[str, Grant]] = defaultdict(dict)
         for channel in platform.channels(gate.channel_file.policies.named(platform.id)):
+            gevent.sleep()  # There may be thousands.
             projects, place = servers[channel.server], Place(platform.id, channel.id)
             if policy := gate.policy(place):
                 projects[policy.directory] = Grant(Actor(platform.id, "", "Roadie"), place, policy, GUEST)
         for server, projects in servers.items():
-            for directory in projects:
-                self.listings.settle(directory)
+            for grant in projects.values():
+                self.listings.settle(bare_spec(grant.policy))
             if server:
                 platform.offer(server, self._hints([projects[directory] for directory in sorted(projects)]))
 
@@ -97,15 +100,15 @@ class ProjectCommands:
 
     def _run(self, command: AgentCommand, is_confirmed: bool, call: Call) -> Answer:
         if not is_confirmed and command.source != "mcp":
-            if not (found := _reachable(self.listings.offered(self._directory(call))).get(command.name)):
+            if not (found := _reachable(self.listings.offered(self._project(call))).get(command.name)):
                 raise UsageError(f"The agent has no command {code(command.name)} here. `help` lists those it has.")
             command = found
         run = agent_commands.run_code if command.source == "extension" else agent_commands.run_prompt
         run(call.roadie, call.actor, call.place, f"/{command.name} {call.argument}", call.files, call.chat_id)
         return None
 
-    def _directory(self, call: Call) -> str:
-        return self._roadie.gate.check(call.actor, call.place).policy.directory
+    def _project(self, call: Call) -> SessionSpec:
+        return bare_spec(self._roadie.gate.check(call.actor, call.place).policy)
 
 
 def _reachable(offered: tuple[AgentCommand, ...]) -> dict[str, AgentCommand]:

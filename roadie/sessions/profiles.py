@@ -57,4 +57,9 @@ def spec_for(
         context = SessionContext(policy.directory, policy.context, profile.agent)
         instructions = instructions_for(workshop, profile, context)
     tools = tuple(tool.spec for tool in workshop.tools.values())
-    return SessionSpec(policy.directory, instructions, profile.model, profile.thinking, tools)
+    return SessionSpec(policy.directory, instructions, profile.model, profile.thinking, tools, policy.trust)
+
+
+def bare_spec(policy: Policy) -> SessionSpec:
+    """For asking the agent what a project has, which loads the project's code as a session would."""
+    return SessionSpec(policy.directory, "", trust=policy.trust)

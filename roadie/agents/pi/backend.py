@@ -122,10 +122,10 @@ class Pi(Backend):
     def glance(self, directory: str) -> Glance:
         return resources.glance(directory, self._agent_dir)
 
-    def mcp_servers(self, directory: str) -> list[McpServer]:
-        if not any(os.path.exists(f"{folder}/mcp.json") for folder in (self._agent_dir, f"{directory}/.pi")):
+    def mcp_servers(self, spec: SessionSpec) -> list[McpServer]:
+        if not any(os.path.exists(f"{folder}/mcp.json") for folder in (self._agent_dir, f"{spec.directory}/.pi")):
             return []
-        with closing(self._open(SessionSpec(directory, ""), "")) as session:
+        with closing(self._open(spec, "")) as session:
             return session.mcp_servers()
 
     def fork(self, spec: SessionSpec, native_id: str, point: str) -> str:
@@ -150,7 +150,7 @@ class Pi(Backend):
         if self._crashes[native_id] >= CRASHES_BEFORE_ISOLATION:
             reserved_for = native_id
         else:
-            reserved_for = spec.directory if _has_own_code(spec.directory) else ""
+            reserved_for = spec.directory if spec.trust is not False and _has_own_code(spec.directory) else ""
         resolved = replace(spec, model=spec.model or self._settings.default_model)
         version = partial(self._commands_version, spec.directory)
         if host := self._host_with_room(reserved_for):
@@ -250,9 +250,9 @@ def _changed_at(path: str) -> int:
 def _warnings(session: PiSession) -> list[str]:
     directory = session.spec.directory
     warnings = [f"Pi could not load {broken['path']}: {broken['error']}" for broken in session.details["broken"]]
-    if not session.details["trusted"] and _has_own_code(directory):
+    if session.spec.trust is None and not session.details["trusted"] and _has_own_code(directory):
         warnings.append(
             f"The Pi extensions, settings and MCP servers of {directory} were not loaded, because the project is "
-            "not trusted. To load them, run `pi` there and type /trust."
+            "not trusted. To load them, run `pi` there and type /trust, or give the channel `trust: true`."
         )
     return warnings

@@ -68,6 +68,7 @@ class PiSession(AgentSession):
                 instructions=spec.instructions,
                 tools=list(map(asdict, spec.tools)),
                 resources=RESOURCES,
+                trust=spec.trust,
             )
             opening.wait(OPEN_TIMEOUT_S)
             while not opening.ready() and self._questions:  # A person may take hours over an extension's dialog.
