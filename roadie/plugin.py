@@ -33,6 +33,8 @@ class Call:
     chat_id: str = ""
     """The message that the command was typed in, if it was."""
     reply_to: str = ""
+    mentions: tuple[str, ...] = ()
+    """The ids of the people whom that message mentions."""
 
 
 Handler = Callable[[Call], Answer]

@@ -29,6 +29,10 @@ class Unverified(Denied):
     """The host's identity filter failed, which says nothing about the person."""
 
 
+class Undecided(Denied):
+    """The host's policy filter failed, which says nothing about the channel."""
+
+
 @dataclass(frozen=True, slots=True)
 class Grant:
     """Someone's rights in one place, as they are at this moment."""
@@ -45,6 +49,10 @@ class Grant:
     @property
     def person_id(self) -> str:
         return (self.person and self.person.person_id) or self.actor.person
+
+    def require_member(self) -> None:
+        if self.is_collaborator:
+            raise Denied("You were invited to write in this thread, which does not include commands.")
 
     @property
     def may_approve(self) -> bool:
@@ -73,6 +81,21 @@ class Gate:
         self._hooks = hooks
 
     def policy(self, place: Place) -> Policy | None:
+        try:
+            return self.resolve(place)
+        except Undecided as error:
+            log.warning("not answering in %s, because %s", place, error)
+            return None
+
+    def conversation(self, place: Place, policy: Policy | None) -> Place:
+        """Where what is said in a place belongs. With `threads: none`, the channel stands in for a thread."""
+        if place.thread or not policy or policy.threads != "none":
+            return place
+        is_forum = self._platforms[place.platform].channel(place.channel).is_forum
+        return place if is_forum else replace(place, thread=place.channel)
+
+    def resolve(self, place: Place) -> Policy | None:
+        """As `policy`, but a filter that fails raises `Undecided`."""
         if not (platform := self._platforms.get(place.platform)):
             return None
         channel = platform.channel(place.channel)
@@ -122,13 +145,12 @@ class Gate:
         return grant
 
     def _filtered(self, policy: Policy | None, place: Place, channel: Channel) -> Policy | None:
-        context = PolicyContext(place.platform, place.channel, place.thread, channel.server, channel.is_direct)
+        context = PolicyContext(place.platform, place.channel, place.real_thread, channel.server, channel.is_direct)
         try:
             result: Any = self._hooks.guard("channel_policy", policy, context)
             if result is not None and result is not policy:
                 result = checked(result, policy)
                 rules.parse_all(result.permissions, "channel")
         except Exception as error:
-            log.warning("not answering in %s, because a channel_policy filter failed: %s", place, error)
-            return None
+            raise Undecided(f"a channel_policy filter failed: {error}") from None
         return result if result and result.is_answered else None

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from roadie.access.policy import Policy
+from roadie.chat.types import Actor
 
 Decision = Literal["respond", "context", "ignore"]
 
@@ -16,6 +17,27 @@ class Situation:
     has_session: bool = False
     is_starter: bool = False
     is_participant: bool = False
+    is_invited: bool = False
+    is_inline: bool = False
+    """Whether the channel is its own conversation."""
+
+
+@dataclass(frozen=True, slots=True)
+class IntakeContext:
+    """Given to the `conversation_intake` filter."""
+
+    platform: str
+    channel_id: str
+    thread_id: str
+    session_id: str
+    """Empty if there is no session yet."""
+    actor: Actor
+    person_id: str
+    text: str
+    mentions_bot: bool
+    is_starter: bool
+    is_participant: bool
+    policy: Policy
 
 
 def decide(policy: Policy, situation: Situation) -> Decision:
@@ -25,18 +47,22 @@ def decide(policy: Policy, situation: Situation) -> Decision:
         return "context" if policy.intake_other == "context" else "ignore"
     if policy.threads == "existing-only" and not situation.is_in_thread:
         return "ignore"
-    start = policy.intake_start or ("message" if policy.respond == "always" else "mention")
+    start = _start(policy)
     return "respond" if start == "message" or (start == "mention" and situation.mentions_bot) else "ignore"
+
+
+def _start(policy: Policy) -> str:
+    return policy.intake_start or ("message" if policy.respond == "always" else "mention")
 
 
 def _continues(policy: Policy, situation: Situation) -> bool:
     match policy.intake_continue:
         case "eligible":
             # In a channel that is its own conversation, everything would otherwise be a reply.
-            return situation.mentions_bot or policy.respond == "always" or policy.threads != "none"
+            return not situation.is_inline or situation.mentions_bot or _start(policy) == "message"
         case "mention":
             return situation.mentions_bot
         case "starter":
-            return situation.is_starter
+            return situation.is_starter or situation.is_invited
     joins = policy.intake_join == "message" or (policy.intake_join == "mention" and situation.mentions_bot)
-    return situation.is_starter or situation.is_participant or joins
+    return situation.is_starter or situation.is_participant or situation.is_invited or joins

@@ -8,7 +8,7 @@ from typing import BinaryIO, Protocol
 from gevent.event import Event
 
 from roadie.chat.types import Actor, Attachment, Channel, CommandHint, Content, Form, Incoming, Interaction, Place
-from roadie.errors import RoadieError
+from roadie.errors import RoadieError, UsageError
 from roadie.wording import count
 
 
@@ -113,6 +113,9 @@ class Platform(ABC):
         """The channels known to exist; a platform that cannot list them picks its own among the `named` ids."""
         return []
 
+    def look_up(self, channel_id: str) -> None:  # noqa: B027
+        """Ask the service about a channel that it does not list by itself, such as a direct one."""
+
     def server_channels(self, server: str) -> Collection[str]:
         """The ids of a server's channels and categories."""
         return ()
@@ -141,6 +144,8 @@ class Platform(ABC):
 
     def new_thread(self, place: Place) -> Place:
         """A new thread beside a place; or only the channel, where a thread has to grow from a message."""
+        if self.channel(place.channel).is_direct:
+            raise UsageError("A direct conversation has one session at a time. `new` starts another.")
         return place.parent
 
     def lead(self, place: Place, thread: Place) -> None:  # noqa: B027

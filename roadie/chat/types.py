@@ -15,6 +15,16 @@ class Place:
     platform: str
     channel: str
     thread: str = ""
+    """A channel that is its own conversation has its own id here, so sessions and commands take it for a thread."""
+
+    @property
+    def is_inline(self) -> bool:
+        return self.thread == self.channel
+
+    @property
+    def real_thread(self) -> str:
+        """The thread as the chat service knows it."""
+        return "" if self.is_inline else self.thread
 
     @property
     def parent(self) -> "Place":
@@ -33,6 +43,8 @@ class Channel:
     is_direct: bool = False
     directory: str = ""
     """Set where the platform itself binds the channel, as the terminal does."""
+    is_forum: bool = False
+    """Whether it holds only threads."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -79,6 +91,8 @@ class Incoming:
     files: tuple[Attachment, ...] = ()
     reply_to: str = ""
     """The id of the message that it answers, where the platform has such replies."""
+    mentions: tuple[str, ...] = ()
+    """The ids of the other people whom its text mentions."""
 
     @property
     def key(self) -> str:
@@ -159,6 +173,8 @@ class Content:
     menu: Menu | None = None
     notify: tuple[str, ...] = ()
     """The ids of people to mention. They are notified when the message is first posted."""
+    reply_to: str = ""
+    """The id of the message that it is anchored to."""
 
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> Self:

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Concatenate, ParamSpec, TypeVar
 
 from roadie.access.capabilities import Capability
-from roadie.access.gate import Denied, Grant
+from roadie.access.gate import Grant
 from roadie.chat.types import Actor, Place
 from roadie.plugin import Roadie
 
@@ -29,8 +29,7 @@ def needs(
             roadie: Roadie, actor: Actor, place: Place, /, *args: Arguments.args, **keywords: Arguments.kwargs
         ) -> Result:
             grant = roadie.gate.check(actor, place, capability)
-            if grant.is_collaborator:
-                raise Denied("You were invited to write in this thread, which does not include commands.")
+            grant.require_member()
             return operation(roadie, grant, *args, **keywords)
 
         return checked

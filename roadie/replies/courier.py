@@ -111,4 +111,6 @@ class Snapshot:
 
 
 def _known_ids(place: Place) -> set[str]:
-    return {row.message_id for row in Delivery.select(Delivery.message_id).where(Delivery.at(place))}
+    inline = Place(place.platform, place.channel, place.channel)
+    here = Delivery.at(place) if place.real_thread else Delivery.at(place.parent) | Delivery.at(inline)
+    return {row.message_id for row in Delivery.select(Delivery.message_id).where(here)}

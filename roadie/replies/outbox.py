@@ -210,7 +210,7 @@ class Outbox:
     def _tell_channel(self, entry: Entry, error: ChatError) -> None:
         """A thread that cannot be written to is reported in its channel, once a day. Its answers stay private."""
         place, content = entry.post.place, entry.post.content
-        if place.thread and content and not content.upload:
+        if place.real_thread and content and not content.upload:
             link = self._platforms[place.platform].link(place)
             outlook = "I will keep trying." if isinstance(error, Forbidden) else "Its work has stopped."
             key = f"instead/{place}/{type(error).__name__}/{time.time() // 86400}"

@@ -5,6 +5,8 @@ one message. What no longer fits is cut off the front and never touched again, s
 to the text. Only the text of finished steps survives a crash, since the agent will write the rest again.
 """
 
+from dataclasses import replace
+
 from roadie.chat.platform import Abilities
 from roadie.chat.types import Button, Content, Place
 from roadie.replies.posts import Draft, Post, attachment, is_visible
@@ -13,6 +15,8 @@ from roadie.replies.splitting import cut, fits, render
 
 class Reply:
     def __init__(self, key: str, place: Place, abilities: Abilities) -> None:
+        self.anchor = ""
+        """The id of the message that the next one answers."""
         self._key = key
         self._place = place
         self._abilities = abilities
@@ -94,10 +98,13 @@ class Reply:
     def _finish(self, content: Content | None) -> None:
         if content and is_visible(content):
             self._finished.append(self._post(content))
+            self.anchor = ""
         elif self._is_drafted:
             self._finished.append(self._post(None))
         self._number += 1
         self._is_drafted = False
 
     def _post(self, content: Content | None) -> Post:
+        if content and self.anchor:
+            content = replace(content, reply_to=self.anchor)
         return Post(f"{self._key}/{self._number}", self._place, content)

@@ -54,6 +54,11 @@ class TurnView:
     def status(self) -> str:
         return self.progress.status(time.monotonic() - self._started_at)
 
+    def answer(self, chat_id: str) -> None:
+        """Where no thread shows what is being answered, the next message is anchored to it."""
+        if self._place.is_inline:
+            self._reply.anchor = chat_id
+
     def apply(self, event: events.Event) -> None:
         progress = self.progress
         match event:

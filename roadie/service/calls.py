@@ -18,6 +18,8 @@ log = logging.getLogger(__name__)
 Result = TypeVar("Result")
 
 MOST_PRIVATE_PARTS = 4
+REPLIES_TO_AGENT = ("choose", "skip", "write")
+"""The buttons that a collaborator may press. An approval among them still needs an approver."""
 
 
 def typed(stored: Message, command: Command, call: Call) -> None:
@@ -48,6 +50,7 @@ def typed(stored: Message, command: Command, call: Call) -> None:
 def slash(roadie: Roadie, interaction: Interaction) -> None:
     def find(call: Call) -> Command:
         grant = roadie.gate.check(call.actor, call.place)
+        roadie.workshop.hooks.fire("person_admitted", grant)
         return roadie.find_command(interaction.name.lower() or "help", grant) or Command("", "", _unknown)
 
     call = _call(roadie, interaction)
@@ -67,7 +70,8 @@ def slash(roadie: Roadie, interaction: Interaction) -> None:
 
 
 def click(roadie: Roadie, interaction: Interaction) -> None:
-    answer, _ = _attempt(roadie.buttons.get(interaction.name, _unknown), _call(roadie, interaction))
+    handler = roadie.buttons.get(interaction.name, _unknown)
+    answer, _ = _attempt(handler, _call(roadie, interaction), interaction.name in REPLIES_TO_AGENT)
     if answer:
         _reply(roadie, interaction, answer)
 
@@ -75,7 +79,7 @@ def click(roadie: Roadie, interaction: Interaction) -> None:
 def form(roadie: Roadie, interaction: Interaction) -> Form | Content:
     if not (make := roadie.forms.get(interaction.name)):
         return Content("That button no longer works.")
-    return _attempt(make, _call(roadie, interaction))[0]
+    return _attempt(make, _call(roadie, interaction), interaction.name in REPLIES_TO_AGENT)[0]
 
 
 def _start(command: Command, call: Call, run: Callable[[], None]) -> None:
@@ -88,7 +92,8 @@ def _start(command: Command, call: Call, run: Callable[[], None]) -> None:
 def _call(roadie: Roadie, interaction: Interaction) -> Call:
     argument, values = well_formed(interaction.argument).strip(), tuple(map(well_formed, interaction.values))
     files = attachments.assign_paths(interaction.files, roadie.workshop.data_dir)
-    return Call(roadie, interaction.actor, interaction.place, argument, values, files)
+    place = roadie.gate.conversation(interaction.place, roadie.gate.policy(interaction.place))
+    return Call(roadie, interaction.actor, place, argument, values, files)
 
 
 def _reply(roadie: Roadie, interaction: Interaction, answer: Content | str) -> None:
@@ -102,9 +107,13 @@ def _reply(roadie: Roadie, interaction: Interaction, answer: Content | str) -> N
         interaction.reply(part)
 
 
-def _attempt(handler: Callable[[Call], Result], call: Call) -> tuple[Result | Content, Outcome]:
+def _attempt(
+    handler: Callable[[Call], Result], call: Call, is_open_to_collaborators: bool = False
+) -> tuple[Result | Content, Outcome]:
     try:
-        call.roadie.gate.check(call.actor, call.place)
+        grant = call.roadie.gate.check(call.actor, call.place)
+        if not is_open_to_collaborators:
+            grant.require_member()
         return handler(call), Outcome.COMPLETED
     except RoadieError as error:
         return Content(f"⚠️ {error}"), Outcome.FAILED

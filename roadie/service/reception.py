@@ -1,27 +1,36 @@
 """Where everything that platforms hear arrives: it is checked, stored, and then run as a command or as a prompt."""
 
 import logging
+import os
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 
+from gevent.event import Event
+
 from roadie import limits
-from roadie.access.gate import Denied, Grant
+from roadie.access.gate import Denied, Grant, Unverified
+from roadie.access.policy import Policy
 from roadie.chat.platform import Platform
-from roadie.chat.types import Content, Form, Incoming, Interaction
+from roadie.chat.types import Content, Form, Incoming, Interaction, Place
 from roadie.commands._parsing import parse
 from roadie.errors import RoadieError
 from roadie.plugin import Call, Roadie
 from roadie.redaction import well_formed
-from roadie.service import calls
+from roadie.service import calls, triage
 from roadie.service.pairing import Pairings
 from roadie.sessions import attachments
 from roadie.sessions.catch_up import CatchUp
 from roadie.sessions.inbox import Arrival
 from roadie.sessions.registry import Submission
+from roadie.store.models import Kind
 from roadie.wording import duration
 
 log = logging.getLogger(__name__)
+
+UNVERIFIED_NOTICE_EVERY_S = 60
 
 
 class Reception:
@@ -31,6 +40,8 @@ class Reception:
         self._roadie = roadie
         self._inbox = roadie.workshop.inbox
         self._oldest_s = oldest_s
+        self._latest_inline: dict[Place, Event] = {}
+        self._told_unverified_at: dict[str, float] = {}
 
     def connected(self, platform: Platform) -> None:
         log.info("connected to %s", platform.id)
@@ -51,50 +62,96 @@ class Reception:
         return calls.form(self._roadie, interaction)
 
     def _receive(self, incoming: Incoming, acknowledge: Callable[[], object] = lambda: None) -> bool:
-        """Returns whether the message was in a project channel, and so has been stored."""
+        """Returns whether the message has been stored, in a channel that is worth catching up on."""
         if self.pairings.hear(incoming):
             acknowledge()
             return False
-        if not self._roadie.gate.policy(incoming.place):
+        if not (policy := self._roadie.gate.policy(incoming.place)):
             if incoming.mentions_bot:
                 log.info("not answering in %s, which is not a project channel", incoming.place)
             acknowledge()
             return False
+        place = self._roadie.gate.conversation(incoming.place, policy)
+        with self._in_order(place):
+            return self._admit(replace(incoming, place=place), policy, acknowledge)
+
+    @contextmanager
+    def _in_order(self, place: Place) -> Iterator[None]:
+        """Platforms keep a thread's messages in order, but bring those of a channel side by side."""
+        earlier, done = self._latest_inline.get(place), Event()
+        if place.is_inline:
+            self._latest_inline[place] = done
+        try:
+            if earlier:
+                earlier.wait()
+            yield
+        finally:
+            done.set()
+
+    def _admit(self, incoming: Incoming, policy: Policy, acknowledge: Callable[[], object]) -> bool:
         text = well_formed(incoming.text).strip()
         files = attachments.assign_paths(incoming.files, self._roadie.workshop.data_dir)
         place = incoming.place
         arrival = Arrival(place.platform, incoming.key, place, incoming.actor, text, incoming.id, files)
         try:
-            follow_up = self._store(incoming, arrival, self._roadie.gate.check(incoming.actor, incoming.place))
-        except Denied:
-            log.info(
-                "not answering %s (%s), who has no access to %s", incoming.actor.name, incoming.actor.id, incoming.place
-            )
-            self._roadie.sessions.decline(arrival)
-            follow_up = None
+            follow_up = self._store(incoming, arrival, self._roadie.gate.check(incoming.actor, place))
+        except Denied as denial:
+            self._turn_away(incoming, arrival, policy, denial)
+            acknowledge()
+            return not self._roadie.platforms[place.platform].channel(place.channel).is_direct
         acknowledge()
         if follow_up:
             follow_up()
         return True
 
+    def _turn_away(self, incoming: Incoming, arrival: Arrival, policy: Policy, denial: Denied) -> None:
+        """Someone who is only talking to others hears nothing of it."""
+        actor, reason = incoming.actor, ""
+        log.info("not answering %s (%s), who has no access to %s", actor.name, actor.id, incoming.place)
+        is_command = parse(arrival.text, self._roadie.commands.get)
+        if not actor.is_bot and (
+            incoming.mentions_bot or is_command or triage.is_for_us(self._roadie, incoming, policy)
+        ):
+            if not isinstance(denial, Unverified):
+                self._roadie.workshop.hooks.fire("person_denied", incoming)
+            elif time.time() - self._told_unverified_at.get(actor.person, 0) > UNVERIFIED_NOTICE_EVERY_S:
+                self._told_unverified_at[actor.person], reason = time.time(), str(denial)
+        self._roadie.sessions.decline(arrival, reason)
+
     def _store(self, incoming: Incoming, arrival: Arrival, grant: Grant) -> Callable[[], None] | None:
         """Returns what is left to do once the message has been acknowledged."""
         text = arrival.text or ("/help" if incoming.mentions_bot and not arrival.files else "")
         typed = None if incoming.actor.is_bot else parse(text, partial(self._roadie.find_command, grant=grant))
-        may_start = incoming.mentions_bot or grant.policy.respond == "always"
-        if not (typed or arrival.text or arrival.files):
+        is_empty = not (arrival.text or arrival.files)
+        decision = "respond" if typed else "ignore" if is_empty else triage.decide(self._roadie, incoming, grant)
+        if decision == "respond":
+            self._roadie.workshop.hooks.fire("person_admitted", grant)
+        if decision == "ignore":
             self._roadie.sessions.decline(arrival)
+        elif decision == "context":
+            self._keep_as_context(arrival, grant)
         elif obstacle := self._obstacle(incoming):
-            is_for_us = typed or may_start or (incoming.place.thread and self._roadie.sessions.current(incoming.place))
-            self._roadie.sessions.decline(arrival, obstacle if is_for_us and not incoming.actor.is_bot else "")
+            self._roadie.sessions.decline(arrival, "" if incoming.actor.is_bot else obstacle)
         elif not typed:
-            self._roadie.sessions.submit(Submission(arrival, grant, may_start))
+            self._roadie.sessions.submit(Submission(arrival, grant))
         elif stored := self._roadie.database.run(partial(self._inbox.begin_command, arrival)):
             command, argument = typed
-            origin = {"chat_id": incoming.id, "reply_to": incoming.reply_to}
-            call = Call(self._roadie, arrival.actor, arrival.origin, argument, (), arrival.files, **origin)
+            call = Call(self._roadie, arrival.actor, arrival.origin, argument, files=arrival.files)
+            call = replace(call, chat_id=incoming.id, reply_to=incoming.reply_to, mentions=incoming.mentions)
             return partial(calls.typed, stored, command, call)
         return None
+
+    def _keep_as_context(self, arrival: Arrival, grant: Grant) -> None:
+        """Its files are fetched first, so that the next prompt finds them. Nobody asked, so only the agent is told."""
+        if arrival.files and not self._roadie.database.run(partial(self._inbox.earlier_copy, arrival)):
+            try:
+                attachments.check(arrival.files)
+                for file in arrival.files:
+                    attachments.fetch(self._roadie.platforms[arrival.source], file)
+            except RoadieError as error:
+                fetched = tuple(file for file in arrival.files if os.path.exists(file.path))
+                arrival = replace(arrival, text=f"{arrival.text}\n[Not every file was kept. {error}]", files=fetched)
+        self._roadie.sessions.submit(Submission(replace(arrival, kind=Kind.CONTEXT), grant, may_start=False))
 
     def _obstacle(self, incoming: Incoming) -> str:
         if (age_s := time.time() - incoming.sent_at) > self._oldest_s:

@@ -14,8 +14,8 @@ import gevent
 from gevent.event import Event
 from gevent.pool import Group
 
-from roadie.access.gate import Gate
-from roadie.chat.platform import ChatError, PartlyRead, Platform, Throttled, Unavailable
+from roadie.access.gate import Gate, Undecided
+from roadie.chat.platform import ChatError, PartlyRead, PlaceGone, Platform, Throttled, Unavailable
 from roadie.chat.types import Incoming, Place
 from roadie.store.database import Database, StorageFailure
 from roadie.store.models import Cursor, Session
@@ -60,21 +60,16 @@ class CatchUp:
         }
 
     def begin(self, platform: Platform) -> None:
-        """Called on each connection that follows a gap."""
-        named = self._gate.channel_file.policies.named(platform.id)
-        known = {Place(platform.id, channel.id) for channel in platform.channels(named)}
-        for place in known | {place for place in self._watches if place.platform == platform.id}:
-            if not self._gate.policy(place):
-                self._forget(place)
-            elif watch := self._watches.get(place):
+        """Called on each connection that follows a gap. The gate may wait, so it is asked on other greenlets."""
+        for place, watch in self._watches.items():
+            if place.platform == platform.id:
                 watch.connected_at = time.monotonic()
                 watch.is_current.clear()
                 watch.is_open.clear()
                 if watch.reader:
                     watch.reader.kill(block=False)
                 watch.reader = self._greenlets.spawn(self._read, platform, place, watch)
-            else:
-                self._watch(place, time.time())
+        self._greenlets.spawn(self._watch_new, platform, time.time())
 
     def hold(self, incoming: Incoming) -> None:
         """Make a live message wait behind those that its channel missed."""
@@ -105,10 +100,13 @@ class CatchUp:
             started_at = time.time()
             watch.is_due.clear()
             try:
+                if not self._is_answered(platform, place):
+                    self._forget(place)
+                    return
                 self._fetch(platform, place, watch)
             except StorageFailure:
                 return
-            except ChatError as error:
+            except (ChatError, Undecided) as error:
                 log.warning("could not read what was missed in %s: %s", place, error)
                 if isinstance(error, Throttled | Unavailable):
                     gevent.sleep(error.wait_s if isinstance(error, Throttled) else min(pause_s, LONGEST_OUTAGE_PAUSE_S))
@@ -122,6 +120,19 @@ class CatchUp:
                 watch.is_open.set()
                 self._advance(place, watch, started_at)
                 return
+
+    def _is_answered(self, platform: Platform, place: Place) -> bool:
+        try:
+            platform.look_up(place.channel)
+        except PlaceGone:
+            return False
+        return self._gate.resolve(place) is not None
+
+    def _watch_new(self, platform: Platform, since: float) -> None:
+        for channel in platform.channels(self._gate.channel_file.policies.named(platform.id)):
+            place = Place(platform.id, channel.id)
+            if not channel.is_direct and self._gate.policy(place) and place not in self._watches:
+                self._watch(place, since)
 
     def _fetch(self, platform: Platform, place: Place, watch: _Watch) -> None:
         since = max(watch.since, watch.heard_until - OVERLAP_S, time.time() - FURTHEST_BACK_S)
@@ -151,6 +162,7 @@ class CatchUp:
 
     def _forget(self, place: Place) -> None:
         if watch := self._watches.pop(place, None):
+            watch.is_current.set()
             watch.is_open.set()
             here = (Cursor.platform == place.platform) & (Cursor.channel == place.channel)
             self._database.soon(Cursor.delete().where(here).execute)
@@ -159,4 +171,4 @@ class CatchUp:
 def _threads(place: Place) -> dict[str, float]:
     here = (Session.platform == place.platform) & (Session.channel == place.channel) & (Session.thread != "")
     rows = Session.select(Session.thread, Session.active_at).where(here).order_by(Session.active_at)
-    return {row.thread: row.active_at for row in rows}
+    return {row.thread: row.active_at for row in rows if row.thread != place.channel}

@@ -17,7 +17,7 @@ from roadie.replies import posts
 from roadie.replies.outbox import Outbox
 from roadie.sessions import prompts
 from roadie.store.database import Database
-from roadie.store.models import Kind, Line, Message, Outcome, Session, Stage
+from roadie.store.models import Kind, Line, Message, Outcome, Participant, Session, Stage
 
 UNSETTLED = Message.stage.in_([Stage.STORED, Stage.HANDED, Stage.SEEN])
 
@@ -78,6 +78,8 @@ class Inbox:
 
     def enqueue(self, arrival: Arrival, session: Session) -> Message:
         """Add a message to a session's queue. If it cannot be taken, it comes back refused, with the reason."""
+        if arrival.kind == Kind.CONTEXT:
+            return self._keep_as_context(arrival, session)
         ahead = Message.select().where(UNSETTLED & (Message.session_id == session.id)).count()
         streak = session.bot_streak + 1 if arrival.actor.is_bot else 0
         activity = Session.update(bot_streak=streak, active_at=time.time(), is_archived=False)
@@ -89,16 +91,17 @@ class Inbox:
             return refuse(answer=f"That is {streak - 1} messages from bots in a row. I will wait for a person.")
         if ahead > limits.WAITING_MESSAGES:
             return refuse(answer=f"{limits.WAITING_MESSAGES} messages are already waiting here, so I did not take it.")
-        if arrival.kind == Kind.CONTEXT:
-            kept = self._insert(arrival, session_id=session.id, stage=Stage.SETTLED, outcome=Outcome.COMPLETED)
-            said = prompts.with_files(arrival.text, arrival.files)
-            Line.insert(session_id=session.id, speaker=arrival.actor.name, text=said, is_unseen=True).execute()
-            return kept
+        if arrival.actor.person != session.owner.person:
+            Participant.insert(session_id=session.id, person=arrival.actor.person).on_conflict_ignore().execute()
         is_marked = bool(ahead and arrival.chat_id)
         if is_marked:
             self._outbox.add(posts.mark(arrival.origin, arrival.chat_id, waiting=True))
         content = {"text": arrival.text, "files": arrival.files, "kind": arrival.kind}
         return self._insert(arrival, session_id=session.id, is_marked=is_marked, **content)
+
+    def has_prompted(self, actor: Actor, session: Session) -> bool:
+        theirs = (Participant.session_id == session.id) & (Participant.person == actor.person)
+        return bool(Participant.select().where(theirs).exists())
 
     def hand(self, message: Message) -> None:
         Message.update(stage=Stage.HANDED).where(Message.id == message.id).execute()
@@ -137,6 +140,12 @@ class Inbox:
         self._unmark(messages)
         for message in messages:
             self._database.after_commit(partial(self._wake, message.id, settlement))
+
+    def _keep_as_context(self, arrival: Arrival, session: Session) -> Message:
+        Session.update(active_at=time.time(), is_archived=False).where(Session.id == session.id).execute()
+        said = prompts.with_files(arrival.text, arrival.files)
+        Line.insert(session_id=session.id, speaker=arrival.actor.name, text=said, is_unseen=True).execute()
+        return self._insert(arrival, session_id=session.id, stage=Stage.SETTLED, outcome=Outcome.COMPLETED)
 
     def _unmark(self, messages: list[Message]) -> None:
         self._outbox.add(*(posts.mark(it.place, it.chat_id, waiting=False) for it in messages if it.is_marked))

@@ -3,7 +3,7 @@
 import time
 from collections import defaultdict
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import gevent
@@ -49,7 +49,9 @@ class Sessions:
 
     def submit(self, submission: Submission) -> Message | None:
         """Store a prompt and queue it. A repeated one returns its first copy; None if it was not for us."""
-        return self.workshop.database.run(partial(self._store, submission))
+        grant = submission.grant
+        grant = replace(grant, place=self.workshop.gate.conversation(grant.place, grant.policy))
+        return self.workshop.database.run(partial(self._store, replace(submission, grant=grant)))
 
     def decline(self, arrival: Arrival, reason: str = "") -> None:
         """Store a message that will not run. With a reason, its thread is told, once."""

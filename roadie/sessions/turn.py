@@ -75,6 +75,7 @@ class Turn:
         progress.verbosity = self.profile.verbosity
         platform = workshop.platforms[session.platform]
         self.view = TurnView(self.id, session.place, progress, platform, workshop.outbox, workshop.redact)
+        self.view.answer(messages[0].chat_id if messages else "")
 
     def run(self) -> None:
         self._commit(self._begin)
@@ -291,6 +292,7 @@ class Turn:
         answer, self._said = self._said, ""
         answered, self._seen = (self._seen, [message]) if answer else ([], [*self._seen, message])
         finished = self.view.break_off()
+        self.view.answer(message.chat_id)
 
         def store() -> None:
             self._settle(answered, Settlement(Outcome.COMPLETED, answer), finished)

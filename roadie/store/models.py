@@ -122,6 +122,26 @@ class Session(PlacedRow):
         indexes = ((("thread", "channel", "platform"), False),)
 
 
+class Participant(Row):
+    """Someone who has prompted in a session."""
+
+    session_id = TextField()
+    person = TextField()
+
+    class Meta:
+        indexes = ((("session_id", "person"), True),)
+
+
+class Invitation(PlacedRow):
+    """A collaborator's leave to prompt in one thread."""
+
+    person = TextField()
+    inviter = ActorField()
+
+    class Meta:
+        indexes = ((("thread", "channel", "platform", "person"), True),)
+
+
 class Stage(StrEnum):
     STORED = "stored"
     HANDED = "handed"  # The agent has a copy in its queue.
@@ -256,4 +276,4 @@ class Choice(Row):
         indexes = ((("holder", "key"), True),)
 
 
-TABLES = (Session, Message, Run, Line, Delivery, Cursor, Pairing, Choice)
+TABLES = (Session, Participant, Invitation, Message, Run, Line, Delivery, Cursor, Pairing, Choice)

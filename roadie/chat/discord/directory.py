@@ -9,6 +9,8 @@ Json = dict[str, Any]
 
 PLATFORM = "discord"
 DIRECT_TYPES = (1, 3)
+FORUM_TYPES = (15, 16)
+REQUIRES_TAG = 1 << 4
 PRIVATE_THREAD = 12
 THREAD_TYPES = (10, 11, PRIVATE_THREAD)
 MANAGES_SERVER = 1 << 3 | 1 << 5  # Administrator, Manage Server.
@@ -37,6 +39,8 @@ class Directory:
         self.places: dict[str, Place] = {}
         """Channels and active threads, by Discord's id for them."""
         self.private_threads: set[str] = set()
+        self.required_tags: dict[str, list[str]] = {}
+        """For each forum, the tags that our posts carry: one, if it demands any."""
         self.servers: dict[str, _Server] = {}
         self.latest: dict[str, dict[str, float]] = {}
         """For each channel, when it and each of its threads had last been written in, as of connecting."""
@@ -76,7 +80,11 @@ class Directory:
         else:
             place = Place(PLATFORM, channel_id)
             server_id, is_direct = data.get("guild_id", ""), data["type"] in DIRECT_TYPES
-            self.channels[channel_id] = Channel(channel_id, data.get("parent_id") or "", server_id, is_direct)
+            category, is_forum = data.get("parent_id") or "", data["type"] in FORUM_TYPES
+            self.channels[channel_id] = Channel(channel_id, category, server_id, is_direct, is_forum=is_forum)
+            if is_forum:
+                tags = [tag["id"] for tag in data.get("available_tags", ()) if not tag.get("moderated")]
+                self.required_tags[channel_id] = tags[:1] if data.get("flags", 0) & REQUIRES_TAG else []
             if server_id:
                 self.servers.setdefault(server_id, _Server()).channel_ids.add(channel_id)
         self.places[channel_id] = place

@@ -27,9 +27,14 @@ class History:
 
     def missed(self, channel: Place, since: float, has_threads: bool) -> list[Incoming]:
         latest = dict(self._directory.latest.get(channel.channel, {}))
-        if has_threads:
+        kind = self._directory.channel(channel.channel)
+        if kind.is_forum:
+            latest.pop(channel.channel, None)
+        if kind.is_direct:  # The gateway says nothing of these.
+            latest[channel.channel] = since
+        elif has_threads or kind.is_forum:
             latest |= self._archived(channel.channel, since)
-        member = cache(partial(self._member, self._directory.channel(channel.channel).server))
+        member = cache(partial(self._member, kind.server))
 
         def read(place_id: str) -> list[Incoming] | ChatError:
             place = channel if place_id == channel.channel else Place(channel.platform, channel.channel, place_id)
@@ -63,6 +68,11 @@ class History:
                 return str(message["id"])
         return ""
 
+    def stray_forum_post(self, forum_id: str, since: float, known: Collection[str]) -> str:
+        active = self._get(f"/guilds/{self._directory.channel(forum_id).server}/threads/active")["threads"]
+        ours = (it["id"] for it in active if (it["parent_id"], it.get("owner_id")) == (forum_id, self._bot_id))
+        return next((it for it in ours if it not in known and time_of(it) >= since - CLOCK_SKEW_S), "")
+
     @property
     def _bot_id(self) -> str:
         return self._directory.bot_id
@@ -94,6 +104,8 @@ class History:
 
     def _member(self, server_id: str, user_id: str) -> Json:
         """Messages in history come without their author's roles."""
+        if not server_id:
+            return {}
         try:
             return dict(self._get(f"/guilds/{server_id}/members/{user_id}"))
         except Refused:  # They have left the server.

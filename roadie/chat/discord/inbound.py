@@ -23,6 +23,7 @@ def incoming(message: Json, member: Json, place: Place, directory: Directory) ->
     mentions_bot = directory.bot_id in users or any(mention in text for mention in ours)
     if (leading := _MENTION.match(text)) and leading[0] in ours:
         text = text[leading.end() :].lstrip(" ,:")
+    mentions = tuple(it for it in _MENTION.findall(text) if it in users and it != directory.bot_id)
     text = _MENTION.sub(lambda found: f"@{users[found[1]]}" if found[1] in users else found[0], text)
     forwarded = (f"[Forwarded]\n{it['message'].get('content', '')}" for it in message.get("message_snapshots", ()))
     text = "\n\n".join(filter(None, [text, *forwarded]))
@@ -31,7 +32,8 @@ def incoming(message: Json, member: Json, place: Place, directory: Directory) ->
     files = [attachment(it) for carrier in carriers for it in carrier.get("attachments", ())]
     files = [replace(it, is_prompt=it.name == LONG_MESSAGE) for it in files]
     reply_to = message.get("message_reference", {}).get("message_id", "") if message.get("type") == REPLY else ""
-    return Incoming(message["id"], place, actor, text, time_of(message["id"]), mentions_bot, tuple(files), reply_to)
+    sent_at = time_of(message["id"])
+    return Incoming(message["id"], place, actor, text, sent_at, mentions_bot, tuple(files), reply_to, mentions)
 
 
 def attachment(data: Json) -> Attachment:

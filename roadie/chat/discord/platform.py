@@ -31,11 +31,13 @@ from roadie.chat.platform import (
     Unavailable,
 )
 from roadie.chat.types import Actor, Attachment, Channel, CommandHint, Content, Incoming, Place
+from roadie.wording import one_line
 
 log = logging.getLogger(__name__)
 
 SERVERS_TIMEOUT_S = 5
 ARCHIVE_AFTER_MINUTES = 1440
+POST_TITLE_LENGTH = 80
 WAITING = quote("⏳")
 
 
@@ -70,6 +72,10 @@ class Discord(Platform):
     def channels(self, named: Collection[str]) -> list[Channel]:
         return list(self._directory.channels.values())
 
+    def look_up(self, channel_id: str) -> None:
+        if channel_id not in self._directory.channels:
+            self._directory.add(patiently(partial(self._rest.call, "GET", f"/channels/{channel_id}")))
+
     def server_channels(self, server: str) -> Collection[str]:
         return self._directory.servers[server].channel_ids if server in self._directory.servers else ()
 
@@ -82,16 +88,22 @@ class Discord(Platform):
         return self._directory.actor(member["user"], member, place)
 
     def post(self, place: Place, key: str, content: Content) -> str:
+        if self._is_forum(place):
+            return self._open_post(place, content)
         payload = {**outbound.message(content), "nonce": key, "enforce_nonce": True}
+        if content.reply_to:
+            payload["message_reference"] = {"message_id": content.reply_to, "fail_if_not_exists": False}
         return str(self._call(place, "POST", "/messages", **outbound.body(payload, content))["id"])
 
     def edit(self, place: Place, message_id: str, content: Content) -> None:
-        self._call(place, "PATCH", f"/messages/{message_id}", json=outbound.message(content))
+        self._call(self._holder(place, message_id), "PATCH", f"/messages/{message_id}", json=outbound.message(content))
 
     def delete(self, place: Place, message_id: str) -> None:
-        self._call(place, "DELETE", f"/messages/{message_id}")
+        self._call(self._holder(place, message_id), "DELETE", f"/messages/{message_id}")
 
     def find(self, place: Place, key: str, content: Content | None, since: float, known: Collection[str]) -> str:
+        if self._is_forum(place):
+            return self._history.stray_forum_post(place.channel, since, known)
         # History does not show the nonce, and Discord itself remembers it only for a few minutes.
         return self._history.stray_post(place.thread or place.channel, since, known)
 
@@ -99,6 +111,8 @@ class Discord(Platform):
         return place.thread in self._directory.private_threads
 
     def open_thread(self, place: Place, title: str) -> None:
+        if self._is_forum(place.parent):  # A post is a thread from the start.
+            return
         payload = {"name": title, "auto_archive_duration": ARCHIVE_AFTER_MINUTES}
         try:
             self._directory.add(self._call(place.parent, "POST", f"/messages/{place.thread}/threads", json=payload))
@@ -108,11 +122,12 @@ class Discord(Platform):
             raise PlaceGone(str(error)) from None
 
     def rename(self, place: Place, old_title: str, title: str) -> None:
-        if self._call(place, "GET", "")["name"] == old_title:
+        if place.real_thread and self._call(place, "GET", "")["name"] == old_title:
             self._call(place, "PATCH", "", json={"name": title})
 
     def archive(self, place: Place) -> None:
-        self._call(place, "PATCH", "", json={"archived": True})
+        if place.real_thread:
+            self._call(place, "PATCH", "", json={"archived": True})
 
     def fetch(self, attachment: Attachment, file: BinaryIO) -> None:
         # The address is signed, so it needs no token. An image may come back encoded anew, and a little larger.
@@ -133,6 +148,22 @@ class Discord(Platform):
 
     def link(self, place: Place) -> str:
         return f"<#{place.thread or place.channel}>"
+
+    def _is_forum(self, place: Place) -> bool:
+        return not place.thread and self.channel(place.channel).is_forum
+
+    def _holder(self, place: Place, message_id: str) -> Place:
+        """What is posted to a forum lies inside the thread that it opens."""
+        return self.thread_from(place, message_id) if self._is_forum(place) else place
+
+    def _open_post(self, forum: Place, content: Content) -> str:
+        payload = {
+            "name": one_line(content.text or content.note, POST_TITLE_LENGTH) or "New session",
+            "auto_archive_duration": ARCHIVE_AFTER_MINUTES,
+            "applied_tags": self._directory.required_tags[forum.channel],
+            "message": outbound.message(content),
+        }
+        return self._directory.add(self._call(forum, "POST", "/threads", **outbound.body(payload, content))).thread
 
     def _call(self, place: Place, method: str, path: str, **options: Any) -> Any:
         channel = f"/channels/{place.thread or place.channel}"

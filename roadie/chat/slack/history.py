@@ -54,7 +54,7 @@ class History:
     def own_post(self, place: Place, key: str, content: Content | None, since: float) -> str:
         """A post is known by the key in its metadata. An upload has none, and is known by its file's name."""
         upload = content and content.upload
-        for message in self._read(place.channel, place.thread, since - CLOCK_SKEW_S):
+        for message in self._read(place.channel, place.real_thread, since - CLOCK_SKEW_S):
             if self._reader.is_ours(message):
                 if message.get("metadata", {}).get("event_payload", {}).get("key") == key:
                     return str(message["ts"])

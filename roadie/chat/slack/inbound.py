@@ -8,6 +8,7 @@ from roadie.chat.slack.web import Json
 from roadie.chat.types import Actor, Attachment, Incoming, Place
 
 WRITTEN_SUBTYPES = (None, "file_share", "thread_broadcast", "me_message", "bot_message")
+_PERSON = re.compile(r"<@(\w+)[|>]")
 _REFERENCE = re.compile(r"<([^<>|]+)(?:\|([^<>]*))?>")
 
 
@@ -36,7 +37,8 @@ class Reader:
         text = self.plain(re.sub(rf"^\s*{mention}[ ,:]*", "", written))
         place = place_of(message, channel_id)
         mentions_bot, files = bool(re.search(mention, written)), tuple(map(attachment, message.get("files", ())))
-        return Incoming(message["ts"], place, actor, text, float(message["ts"]), mentions_bot, files)
+        others = tuple(it for it in _PERSON.findall(written) if it != self.user_id)
+        return Incoming(message["ts"], place, actor, text, float(message["ts"]), mentions_bot, files, mentions=others)
 
     def plain(self, text: str) -> str:
         """References are resolved first, so that an escaped `<` stays what the person typed."""

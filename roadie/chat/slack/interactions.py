@@ -33,7 +33,8 @@ class Interactions:
 
     def _act(self, listener: Listener, payload: Json) -> None:
         container, action = payload["container"], payload["actions"][0]
-        message = {"ts": container["message_ts"], **container, **payload.get("message", {})}
+        thread = action.get("block_id", "").partition(outbound.IN_THREAD)[2]
+        message = {"ts": container["message_ts"], "thread_ts": thread, **container, **payload.get("message", {})}
         place = place_of(message, payload["channel"]["id"])
         chosen = filter(None, [action.get("selected_option"), *action.get("selected_options", ())])
         name = action["action_id"].removeprefix(outbound.OPENS_FORM)

@@ -13,6 +13,7 @@ TEXT_LIMIT = 3600  # `text` repeats the whole message for notifications, and Sla
 SECTION_LIMIT = 3000
 MOST_NOTIFIED = 5
 OPENS_FORM = "+"
+IN_THREAD = "@"
 FIELD = "field"
 _PING = re.compile(
     r"<(?=@[UWB][A-Z0-9]|!(?:channel|here|everyone|group|subteam))|(?<!\w)@(?=(?:channel|here|everyone)\b)"
@@ -24,11 +25,16 @@ def length(text: str) -> int:
     return len(_escape(_silence(text)).encode("utf-16-le")) // 2
 
 
-def message(content: Content, as_plain_text: bool = False) -> Json:
-    """With `as_plain_text`, for Markdown that Slack has refused."""
+def message(content: Content, as_plain_text: bool = False, thread: str = "") -> Json:
+    """With `as_plain_text`, for Markdown that Slack has refused. `content.reply_to` is a message's address by now.
+
+    A click in a private message does not say which thread it is in, so the block that was clicked does.
+    """
     text, note = _silence(content.text), _silence(one_line(content.note, 300))
     mentions = " ".join(f"<@{user_id}>" for user_id in content.notify[:MOST_NOTIFIED])
     blocks: list[Json] = [{"type": "section", "text": {"type": "mrkdwn", "text": mentions}}] if mentions else []
+    if content.reply_to:
+        blocks.append({"type": "context", "elements": [{"type": "mrkdwn", "text": f"<{content.reply_to}|↩ In reply>"}]})
     if as_plain_text:
         pieces = (text[start : start + SECTION_LIMIT] for start in range(0, len(text), SECTION_LIMIT))
         blocks += [{"type": "section", "text": _plain(piece)} for piece in pieces]
@@ -37,9 +43,11 @@ def message(content: Content, as_plain_text: bool = False) -> Json:
     if note:
         blocks.append({"type": "context", "elements": [_plain(note)]})
     if menu := content.menu:  # Only a section can hold a select of several.
-        blocks.append({"type": "section", "text": _plain(menu.placeholder), "accessory": _select(menu)})
+        select = {"text": _plain(menu.placeholder), "accessory": _select(menu)}
+        blocks.append({"type": "section", "block_id": f"menu{IN_THREAD}{thread}", **select})
     if content.buttons:
-        blocks.append({"type": "actions", "elements": list(map(_button, content.buttons))})
+        buttons = list(map(_button, content.buttons))
+        blocks.append({"type": "actions", "block_id": f"buttons{IN_THREAD}{thread}", "elements": buttons})
     return {"text": "\n".join(filter(None, [mentions, _escape(text or note)])) or "…", "blocks": blocks}
 
 

@@ -4,6 +4,7 @@ import contextlib
 import logging
 import re
 from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import BinaryIO
 
@@ -72,14 +73,15 @@ class Slack(Platform):
     def post(self, place: Place, key: str, content: Content) -> str:
         if content.upload:
             return self._upload(place, content)
+        content = self._anchored(place, content)
         metadata = {"event_type": "roadie_post", "event_payload": {"key": key}}
-        where = {"channel": place.channel, "thread_ts": place.thread or None}
+        where = {"channel": place.channel, "thread_ts": place.real_thread or None}
         # Unfurling would have Slack fetch every address that an agent writes.
         quiet = {"unfurl_links": False, "unfurl_media": False}
         return str(self._web.write("chat.postMessage", content, metadata=metadata, **where, **quiet)["ts"])
 
     def edit(self, place: Place, message_id: str, content: Content) -> None:
-        self._web.write("chat.update", content, channel=place.channel, ts=message_id)
+        self._web.write("chat.update", self._anchored(place, content), channel=place.channel, ts=message_id)
 
     def delete(self, place: Place, message_id: str) -> None:
         self._web.send("chat.delete", channel=place.channel, ts=message_id)
@@ -101,8 +103,15 @@ class Slack(Platform):
         return self._history.missed(channel_id, since, threads)
 
     def link(self, place: Place) -> str:
-        address = f"{self._workspace_url}archives/{place.channel}"
-        return f"[this thread]({address}/p{place.thread.replace('.', '')})" if place.thread else f"[here]({address})"
+        return f"[{'this thread' if place.real_thread else 'here'}]({self._address(place.channel, place.real_thread)})"
+
+    def _address(self, channel_id: str, ts: str) -> str:
+        return f"{self._workspace_url}archives/{channel_id}" + (f"/p{ts.replace('.', '')}" if ts else "")
+
+    def _anchored(self, place: Place, content: Content) -> Content:
+        """Slack has no replies outside threads, so a link stands in. With one person to answer, it would be noise."""
+        is_linked = content.reply_to and not self.channel(place.channel).is_direct
+        return replace(content, reply_to=self._address(place.channel, content.reply_to) if is_linked else "")
 
     def _upload(self, place: Place, content: Content) -> str:
         assert content.upload
@@ -116,7 +125,7 @@ class Slack(Platform):
             "files.completeUploadExternal",
             files=[{"id": ticket["file_id"], "title": content.upload.name}],
             channel_id=place.channel,
-            thread_ts=place.thread or None,
+            thread_ts=place.real_thread or None,
             initial_comment=outbound.message(content)["text"] if content.text or content.note else None,
         )
         return str(ticket["file_id"])

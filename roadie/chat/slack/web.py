@@ -79,10 +79,11 @@ class Web:
 
     def write(self, method: str, content: Content, **arguments: Any) -> Json:
         """Call a method that takes a message."""
+        thread = arguments.get("thread_ts") or ""
         try:
-            return self.send(method, **outbound.message(content), **arguments)
+            return self.send(method, **outbound.message(content, thread=thread), **arguments)
         except BadBlocks:
-            return self.send(method, **outbound.message(content, as_plain_text=True), **arguments)
+            return self.send(method, **outbound.message(content, as_plain_text=True, thread=thread), **arguments)
 
     def download(self, url: str, file: BinaryIO, most_bytes: int) -> str:
         """A file's address comes with a message, so the token goes along only if it is one of Slack's own."""
