@@ -45,6 +45,8 @@ class Grant:
     reason: str = ""
     is_collaborator: bool = False
     """Admitted by an invitation alone: they may prompt in this thread, and nothing else."""
+    is_barred: bool = False
+    """Whether not even an invitation can admit them."""
 
     @property
     def person_id(self) -> str:
@@ -136,7 +138,9 @@ class Gate:
         if person and person.lookup_failed:
             raise Unverified("I could not verify your account just now. Try again in a few seconds.")
         standing = people.standing(policy, actor, person, self.paired.get(actor.person))
-        grant = Grant(actor, place, policy, standing.capabilities, person, standing.reason)
+        grant = Grant(
+            actor, place, policy, standing.capabilities, person, standing.reason, is_barred=standing.is_barred
+        )
         inviter = self.invitations.get((place, actor.person))
         may_be_invited = policy.invites and not standing.is_barred and Capability.SESSIONS not in standing.capabilities
         # The inviter is judged in the channel, where no invitation counts.

@@ -108,10 +108,8 @@ class Reception:
         """Someone who is only talking to others hears nothing of it."""
         actor, reason = incoming.actor, ""
         log.info("not answering %s (%s), who has no access to %s", actor.name, actor.id, incoming.place)
-        is_command = parse(arrival.text, self._roadie.commands.get)
-        if not actor.is_bot and (
-            incoming.mentions_bot or is_command or triage.is_for_us(self._roadie, incoming, policy)
-        ):
+        is_explicit = incoming.mentions_bot or parse(arrival.text, self._roadie.commands.get)
+        if not actor.is_bot and (is_explicit or triage.is_for_us(self._roadie, incoming, policy)):
             if not isinstance(denial, Unverified):
                 self._roadie.workshop.hooks.fire("person_denied", incoming)
             elif time.time() - self._told_unverified_at.get(actor.person, 0) > UNVERIFIED_NOTICE_EVERY_S:

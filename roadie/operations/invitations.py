@@ -1,0 +1,60 @@
+"""Let a collaborator prompt in one thread. The gate decides from its own copy of what is stored here."""
+
+from roadie.access.capabilities import Capability
+from roadie.access.gate import Denied, Grant
+from roadie.chat.platform import Refused
+from roadie.chat.types import Actor
+from roadie.errors import UsageError
+from roadie.operations import needs
+from roadie.plugin import Roadie
+from roadie.store.models import Invitation
+from roadie.wording import code, literal
+
+
+def load(roadie: Roadie) -> None:
+    rows = roadie.database.run(lambda: list(Invitation.select()))
+    roadie.gate.invitations |= {(row.place, row.person): row.inviter for row in rows}
+
+
+@needs(Capability.SESSIONS)
+def invite(roadie: Roadie, grant: Grant, user_id: str) -> Actor:
+    place = grant.place
+    if not grant.policy.invites:
+        raise Denied("This channel's policy does not allow invitations.")
+    _check_owner(roadie, grant)
+    if not roadie.gate.admits(grant.actor, place.parent):
+        raise Denied("Only someone who has access to the whole channel can invite.")
+    try:
+        guest = roadie.platforms[place.platform].member(place, user_id)
+    except Refused:
+        raise UsageError(f"I know nobody here with the id {code(user_id)}. Mention them, or give their id.") from None
+    if guest.is_bot:
+        raise UsageError("A bot cannot be invited. It needs an entry in the channel's `who`.")
+    if roadie.gate.examine(guest, place).is_barred:
+        raise Denied(f"{literal(guest.name)} is barred from Roadie, which an invitation does not change.")
+    row = Invitation.replace(person=guest.person, inviter=grant.actor, **Invitation.columns(place))
+    roadie.database.run(row.execute)
+    roadie.gate.invitations[place, guest.person] = grant.actor
+    return guest
+
+
+@needs(Capability.SESSIONS)
+def uninvite(roadie: Roadie, grant: Grant, user_id: str) -> bool:
+    """Returns whether they had been invited. Their waiting messages are turned away when their turn comes."""
+    place, person = grant.place, f"{grant.place.platform}:{user_id}"
+    inviter = roadie.gate.invitations.get((place, person))
+    if not (inviter and inviter.person == grant.actor.person):
+        _check_owner(roadie, grant)
+    roadie.database.run(Invitation.delete().where(Invitation.at(place) & (Invitation.person == person)).execute)
+    return roadie.gate.invitations.pop((place, person), None) is not None
+
+
+def _check_owner(roadie: Roadie, grant: Grant) -> None:
+    if grant.place.is_inline:
+        raise UsageError("An invitation is to one thread. Here the whole channel talks, so its `who` decides.")
+    if not (grant.place.thread and (session := roadie.sessions.current(grant.place))):
+        raise UsageError(
+            "An invitation is to one thread. Type the command, with a dot in front, in one with a session."
+        )
+    if session.owner.person != grant.actor.person and Capability.ADMIN not in grant.capabilities:
+        raise Denied(f"Only {literal(session.owner.name)}, who began this session, or an admin can do that.")
