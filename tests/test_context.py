@@ -31,6 +31,7 @@ elif mode == "fail":
 elif mode == "flood":
     print("x" * 300_000)
 else:
+    open(request["actor"]["id"], "w").close()
     secrets = [name for name, value in os.environ.items() if value.startswith(("xoxb", "xapp"))]
     content = f"{request['context_id']} for {request['actor']['id']}, secrets {secrets}"
     print(json.dumps({"sections": [{"id": "memory", "content": content}]}))
@@ -69,6 +70,7 @@ def test_the_hosts_prompt_context_and_variables_reach_the_agent(stage, chat, mod
     slow.wait_started()
     other = chat.add_user("other")
     thread.say("me too", user=other)
+    eventually((stage.home / other.id).exists, "the provider to be asked while the turn runs")
     slow.finish()
     thread.sees("echo: me too")
     assert f"billing for {other.id}" in model.requests[-1].prompts[-1]
