@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from roadie.access.channel_file import load
+from roadie.access.channel_file import RESERVED, load
 from roadie.access.policy import Policy
 from roadie.chat.types import Channel, Place
 from roadie.errors import UsageError
@@ -38,6 +38,7 @@ def resolve(policies, channel="123456789012345678", thread="", category="", plat
         CLEAN,
         "\ufeff" + CLEAN.replace("\n", "\r\n"),
         CLEAN.encode("utf-16"),
+        CLEAN + "    sandbox: Off\n    fallback: []\n    voice: no\n    budget:\nbackends: {}\n",
         CLEAN.replace('"', ""),
         CLEAN.replace("respond: mention", "Respond: Mention").replace("channels", "CHANNELS"),
         CLEAN.replace('["user:42"]', "User:42"),
@@ -97,7 +98,11 @@ def test_the_most_specific_value_wins(tmp_path):
         (CLEAN.replace("    who", "\twho"), r":7: .*not tabs"),
         (f"```yaml\n{CLEAN}```\n", r":1: .*Remove the lines with ```"),
         (CLEAN.replace("who: ", "who:\xa0"), r"no-break space"),
-        ("channels: {a: {who: owner}}", r"a needs a `directory`"),
+        *((f"{CLEAN}    {key}: on\n", rf":9: .*{key}: not available") for key in RESERVED),
+        (CLEAN + "    backend: codex\n", r":9: .*not available"),
+        (CLEAN + "backends: {mine: {command: x}}\n", r":9: backends: not available"),
+        (CLEAN + "  dm: {who: everyone}\n", r"top level"),
+        (CLEAN + "dm: {project: api}\n", r"`who` of its own"),
         (b"channels: caf\xe9", r"not UTF-8"),
         pytest.param("#" * 1_000_001, r"limit of 1 MB", id="large"),
         (

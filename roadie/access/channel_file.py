@@ -2,17 +2,30 @@
 
 import logging
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import gevent
+from gevent.lock import Semaphore
+
 from roadie.access import rules
 from roadie.access.capabilities import Capability
-from roadie.access.policy import CHOICES, THINKING_LEVELS, VERBOSITIES, Entry, Policies
+from roadie.access.policy import CHOICES, DIRECT, THINKING_LEVELS, VERBOSITIES, Entry, Policies
 from roadie.access.yaml_reader import Value, unknown
 from roadie.errors import UsageError
 
 log = logging.getLogger(__name__)
+
+SETTLE_S = 0.1
+"""How long the file must have been left alone. Half of one can be valid, and lack a `who`."""
+MOST_READINGS = 10
+LOOK_INTERVAL_S = 0.2
+RESERVED = ("fallback", "budget", "launcher", "sandbox", "memory", "voice")
+
+Sourced = dict[str, tuple[Any, str]]
+"""`Policy` fields, each with its value and where that is written."""
 
 
 class ChannelFile:
@@ -22,52 +35,107 @@ class ChannelFile:
         self.problem = ""
         self._version = self._stat()
         self._policies = load(path) if is_required or self._version else Policies()
+        self._reading = Semaphore()
+        self._revision = 0
+
+    @property
+    def has_changed(self) -> bool:
+        return self._stat() != self._version
 
     @property
     def policies(self) -> Policies:
-        if (version := self._stat()) != self._version:
-            self._version = version
-            try:
-                self._policies, self.problem = load(self.path), ""
-                log.info("read %s again", self.path)
-            except UsageError as error:
-                self.problem = str(error)
-                log.error("%s\nThe last valid version stays in force.", error)
+        """After a change this waits for the new version, while other greenlets run on."""
+        if self.has_changed:
+            gevent.spawn(self._catch_up).join()  # The reading outlives an asker who is killed.
         return self._policies
+
+    def bind(self, bindings: Mapping[str, str]) -> None:
+        self._policies = replace(self._policies, bindings=bindings)
+        self._revision += 1
+
+    def revisions(self) -> Iterator[Policies]:
+        """The policies now, and again after each reading of the file or change of the bindings."""
+        seen = None
+        while True:
+            policies = self.policies
+            if seen != self._revision:
+                seen = self._revision
+                yield policies
+            gevent.sleep(LOOK_INTERVAL_S)
+
+    def _catch_up(self) -> None:
+        with self._reading:
+            if not self.has_changed:
+                return
+            for _ in range(MOST_READINGS):
+                version = self._stat()
+                gevent.sleep(SETTLE_S)
+                found = gevent.get_hub().threadpool.apply(self._read)
+                if self._stat() == version:
+                    break
+            else:
+                found = UsageError(f"{self.path} keeps changing while it is read.")
+            self._version = version
+            self._revision += 1
+            if isinstance(found, UsageError):
+                self.problem = str(found)
+                log.error("%s\nThe last valid version stays in force.", found)
+            else:
+                self._policies, self.problem = replace(found, bindings=self._policies.bindings), ""
+                log.info("read %s again", self.path)
+
+    def _read(self) -> Policies | UsageError:
+        try:
+            if os.stat(self.path).st_size == 0 and self._policies.origins:
+                return UsageError(f"{self.path} is empty. To answer nowhere, write `channels: {{}}`.")
+            return load(self.path)
+        except OSError as error:
+            return UsageError(f"{self.path}: {error.strerror}")
+        except UsageError as error:
+            return error
 
     def _stat(self) -> tuple[int, ...]:
         try:
             stat = os.stat(self.path)
         except OSError:
             return ()
-        return stat.st_ino, stat.st_mtime_ns, stat.st_size
+        return stat.st_dev, stat.st_ino, stat.st_mtime_ns, stat.st_ctime_ns, stat.st_size
 
 
 def load(path: Path) -> Policies:
-    sections = Value.read(path).entries(("projects", "channels", "dm", "notify", "project_roots"))
-    projects = {name: _settings(value.entries(SETTINGS)) for name, value in _section(sections, "projects").items()}
+    sections = Value.read(path).entries(("projects", "channels", "dm", "notify", "project_roots", "backends"))
+    if "backends" in sections:
+        _reserved(sections["backends"])
+    projects = {
+        name: _settings(value.entries((*SETTINGS, *RESERVED)), f" (project {name})")
+        for name, value in _section(sections, "projects").items()
+    }
     channels: dict[str, Entry] = {}
+    origins: dict[str, Mapping[str, str]] = {}
     for key, value in _section(sections, "channels").items():
         if (name := _channel_key(key, value)) in channels:
             raise value.error("this channel is given twice")
-        channels[name] = _channel(value, projects)
-    if channels and not any("directory" in entry for entry in channels.values()):
-        answered = [key for key, entry in channels.items() if entry.get("respond") != "never"]
-        if answered:
-            raise sections["channels"].error(f"{answered[0]} needs a `directory`, or a `project` that has one")
-    notify = sections["notify"].each() if "notify" in sections else []
-    roots = sections["project_roots"].each() if "project_roots" in sections else []
-    dm = _direct(sections["dm"], projects) if "dm" in sections else {}
-    return Policies(channels, tuple(_channel_key(it.tagged(), it) for it in notify), dm, tuple(map(Value.path, roots)))
+        if name == DIRECT:
+            raise value.error("`dm` goes at the top level, beside `channels`")
+        channels[name], origins[name] = _split(_channel(value, projects))
+    dm: Entry = {}
+    if "dm" in sections:
+        dm, origins[DIRECT] = _split(_direct(sections["dm"], projects))
+    notify = [_channel_key(it.tagged(), it) for it in sections["notify"].each()] if "notify" in sections else []
+    roots = [it.path() for it in sections["project_roots"].each()] if "project_roots" in sections else []
+    return Policies(channels, tuple(notify), dm, tuple(roots), origins)
 
 
-def _direct(value: Value, projects: Mapping[str, Entry]) -> Entry:
-    entry = _channel(value, projects)
-    if entry.get("respond") != "never" and not (
-        "who" in value.entries((*SETTINGS, "project")) and "directory" in entry
-    ):
+def _split(fields: Sourced) -> tuple[Entry, Mapping[str, str]]:
+    return {name: it[0] for name, it in fields.items()}, {name: it[1] for name, it in fields.items()}
+
+
+def _direct(value: Value, projects: Mapping[str, Sourced]) -> Sourced:
+    fields = _channel(value, projects)
+    entry, _ = _split(fields)
+    if entry.get("respond") != "never" and not ("who" in value.entries(_CHANNEL_KEYS) and "directory" in entry):
         raise value.error("needs a `who` of its own, and a `directory` or a `project` that has one")
-    return entry
+    return fields
 
 
 def _section(sections: Mapping[str, Value], name: str) -> dict[str, Value]:
@@ -81,26 +149,46 @@ def _channel_key(key: str, value: Value) -> str:
     return platform.strip().lower() + colon + name.strip()
 
 
-def _channel(value: Value, projects: Mapping[str, Entry]) -> Entry:
-    entries = value.entries((*SETTINGS, "project"))
+def _channel(value: Value, projects: Mapping[str, Sourced]) -> Sourced:
+    entries = value.entries(_CHANNEL_KEYS)
     if not (project := entries.pop("project", None)):
         return _settings(entries)
     name = project.text()
     alike = [name] if name in projects else [known for known in projects if known.casefold() == name.casefold()]
     if len(alike) != 1:
         raise project.error(unknown("project", name, projects))
-    return {**projects[alike[0]], "project": alike[0], **_settings(entries)}
+    return {**projects[alike[0]], "project": (alike[0], project.where), **_settings(entries)}
 
 
-def _settings(entries: Mapping[str, Value]) -> Entry:
-    settings = {key: SETTINGS[key](value) for key, value in entries.items()}
-    return {**settings.pop("intake", {}), **settings}
+def _settings(entries: Mapping[str, Value], remark: str = "") -> Sourced:
+    fields: Sourced = {}
+    for key, value in entries.items():
+        if key in RESERVED:
+            _reserved(value)
+        elif key == "intake":
+            fields |= _intake(value, remark)
+        else:
+            fields[key] = SETTINGS[key](value), value.where + remark
+    return fields
 
 
-def _intake(value: Value) -> Entry:
+def _reserved(value: Value) -> None:
+    """Ignoring a `sandbox` or a `budget` would leave the host believing in a limit that is not there."""
+    if not value.is_off():
+        raise value.error("not available in this version of Roadie; remove it, or set it to off")
+
+
+def _backend(value: Value) -> str:
+    if value.text().lower() != "pi":
+        raise value.error(f'"{value.text()}" is not available in this version of Roadie, whose only backend is pi')
+    return "pi"
+
+
+def _intake(value: Value, remark: str = "") -> Sourced:
     """Each part is a field of its own, so that a channel can change one and inherit the rest."""
     parts = value.entries(("start", "continue", "join", "other"))
-    return {f"intake_{name}": part.choice(CHOICES[f"intake_{name}"]) for name, part in parts.items()}
+    named = {f"intake_{name}": part for name, part in parts.items()}
+    return {name: (part.choice(CHOICES[name]), part.where + remark) for name, part in named.items()}
 
 
 def _people(value: Value) -> tuple[str, ...]:
@@ -135,7 +223,7 @@ SETTINGS: dict[str, Callable[[Value], Any]] = {
     "invites": Value.switch,
     "context": Value.text,
     "trust": Value.switch,
-    "backend": lambda value: value.text().lower(),
+    "backend": _backend,
     "model": Value.text,
     "thinking": lambda value: value.choice(THINKING_LEVELS),
     "agent": lambda value: value.text().lower(),
@@ -143,3 +231,4 @@ SETTINGS: dict[str, Callable[[Value], Any]] = {
     "permissions": permissions,
     "approvers": _people,
 }
+_CHANNEL_KEYS = (*SETTINGS, *RESERVED, "project")

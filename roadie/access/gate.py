@@ -82,9 +82,9 @@ class Gate:
         self._platforms = platforms
         self._hooks = hooks
 
-    def policy(self, place: Place) -> Policy | None:
+    def policy(self, place: Place, if_bound_to: str = "") -> Policy | None:
         try:
-            return self.resolve(place)
+            return self.resolve(place, if_bound_to)
         except Undecided as error:
             log.warning("not answering in %s, because %s", place, error)
             return None
@@ -96,14 +96,14 @@ class Gate:
         is_forum = self._platforms[place.platform].channel(place.channel).is_forum
         return place if is_forum else replace(place, thread=place.channel)
 
-    def resolve(self, place: Place) -> Policy | None:
+    def resolve(self, place: Place, if_bound_to: str = "") -> Policy | None:
         """As `policy`, but a filter that fails raises `Undecided`."""
         if not (platform := self._platforms.get(place.platform)):
             return None
         channel = platform.channel(place.channel)
         if channel.directory:
             return Policy(directory=channel.directory, who=())
-        policy = self.channel_file.policies.resolve(place, channel, self.is_ours(place))
+        policy = self.channel_file.policies.resolve(place, channel, self.is_ours(place), if_bound_to)
         return self._filtered(policy, place, channel) if self._hooks.has("channel_policy") else policy
 
     def is_ours(self, place: Place) -> bool:
@@ -128,9 +128,9 @@ class Gate:
             raise Denied(f"That needs the `{capability}` capability, which you do not have in this channel.")
         return grant
 
-    def examine(self, actor: Actor, place: Place) -> Grant:
+    def examine(self, actor: Actor, place: Place, if_bound_to: str = "") -> Grant:
         """What someone has in a project channel and why, even if that is nothing."""
-        if not (policy := self.policy(place)):
+        if not (policy := self.policy(place, if_bound_to)):
             if actor.rank in ("host", "service"):
                 raise UsageError(f"{place.parent} is not a project channel. Add it to {self.channel_file.path}.")
             raise Denied("This is not a project channel.")

@@ -12,6 +12,7 @@ Entry = Mapping[str, Any]
 """The `Policy` fields that one entry sets, itself or through its project."""
 
 WILDCARD = "*"
+DIRECT = "dm"
 THINKING_LEVELS = ("off", "minimal", "low", "medium", "high", "xhigh", "max")
 Verbosity = Literal["quiet", "normal", "verbose"]
 VERBOSITIES = {
@@ -71,33 +72,62 @@ class Policies:
     """The channels that are told when Roadie has started."""
     dm: Entry = field(default_factory=dict)
     project_roots: tuple[str, ...] = ()
+    origins: Mapping[str, Mapping[str, str]] = field(default_factory=dict, compare=False)
+    """For each entry, and for `DIRECT`, where each of its fields is written."""
+    bindings: Mapping[str, str] = field(default_factory=dict)
+    """The directories given by `project`, by `platform:id`. Whatever the file says comes first."""
     _named: dict[str, frozenset[str]] = field(default_factory=dict, init=False, compare=False)
 
     def named(self, platform: str) -> frozenset[str]:
         """The ids that could be this platform's."""
         if platform not in self._named:
-            pairs = (key.rpartition(":") for key in self.channels)
+            pairs = (key.rpartition(":") for key in (*self.channels, *self.bindings))
             self._named[platform] = frozenset(name for owner, _, name in pairs if owner in ("", platform)) - {WILDCARD}
         return self._named[platform]
 
     def names(self, platform: str, channel_id: str) -> bool:
-        return channel_id in self.channels or f"{platform}:{channel_id}" in self.channels
+        key = f"{platform}:{channel_id}"
+        return channel_id in self.channels or key in self.channels or key in self.bindings
+
+    def cautions(self) -> list[str]:
+        """What is valid, but seldom meant."""
+        answered = [key for key, entry in self.channels.items() if entry.get("respond") != "never"]
+        if (
+            not answered
+            or self.project_roots
+            or self.bindings
+            or any("directory" in it for it in self.channels.values())
+        ):
+            return []
+        return [f"{answered[0]} needs a `directory`, a `project` that has one, or `roadie project add`"]
 
     def projects(self) -> list[Policy]:
         """One policy for each directory that is answered in."""
         policies = (Policy(**{**self.channels.get(WILDCARD, {}), **entry}) for entry in self.channels.values())
         return list({policy.directory: policy for policy in policies if policy.is_answered}.values())
 
-    def resolve(self, place: Place, channel: Channel, wildcard_applies: bool) -> Policy | None:
-        """The most specific value wins: thread, channel, category, then the wildcard. None: do not answer."""
+    def resolve(self, place: Place, channel: Channel, wildcard_applies: bool, if_bound_to: str = "") -> Policy | None:
+        """None: do not answer. `if_bound_to` asks what the policy would be with that binding."""
         if channel.is_direct:
             return self._direct()
         merged: dict[str, Any] = {}
-        for name in filter(None, [WILDCARD if wildcard_applies else "", channel.category, place.channel, place.thread]):
-            for key in (name, f"{place.platform}:{name}"):
-                merged |= self.channels.get(key, {})
+        for key in self.keys_for(place, channel, wildcard_applies):
+            merged |= self.channels[key]
+        if "directory" not in merged and (bound := if_bound_to or self.bindings.get(str(place.parent))):
+            merged = {"directory": bound, "project": os.path.basename(bound), **merged}
         policy = Policy(**merged)
         return policy if policy.is_answered else None
+
+    def keys_for(self, place: Place, channel: Channel, wildcard_applies: bool) -> list[str]:
+        """The entries that apply. Later ones win: the wildcard, the category, the channel, then the thread."""
+        names = filter(None, [WILDCARD if wildcard_applies else "", channel.category, place.channel, place.thread])
+        return [key for name in names for key in (name, f"{place.platform}:{name}") if key in self.channels]
+
+    def written(self, place: Place, channel: Channel, wildcard_applies: bool) -> dict[str, tuple[Any, str]]:
+        """Each field that the file sets for a place, with its value and where that is written."""
+        keys = self.keys_for(place, channel, wildcard_applies)
+        entries = {DIRECT: self.dm} if channel.is_direct else {key: self.channels[key] for key in keys}
+        return {name: (value, self.origins[key][name]) for key, it in entries.items() for name, value in it.items()}
 
     def _direct(self) -> Policy | None:
         """It inherits nothing, and ranks and roles belong to a server or a workspace, so they admit nobody here."""

@@ -50,9 +50,18 @@ class Value:
             raise UsageError(_describe(error, path, data)) from None
         return cls(node or yaml.MappingNode("", []), path)
 
+    @property
+    def where(self) -> str:
+        return f"{self._path}:{self._node.start_mark.line + 1 if self._node.start_mark else 1}"
+
     def error(self, problem: str) -> UsageError:
-        line = self._node.start_mark.line + 1 if self._node.start_mark else 1
-        return UsageError(": ".join(filter(None, [f"{self._path}:{line}", self._name, problem])))
+        return UsageError(": ".join(filter(None, [self.where, self._name, problem])))
+
+    def is_off(self) -> bool:
+        """Whether it asks for nothing: it is empty, or a word such as `off`."""
+        if isinstance(self._node, yaml.ScalarNode):
+            return self._is_blank() or self.text().lower() in ("off", "false", "no", "none", "never", "~")
+        return not self._node.value
 
     def text(self) -> str:
         if not isinstance(self._node, yaml.ScalarNode):

@@ -132,6 +132,10 @@ class AgentSession(ABC):
     def steer(self, prompt: Prompt) -> None:
         """Add to the running turn at its next step. A prompt not `Taken` by the turn's end is forgotten."""
 
+    def withdraw(self) -> list[int]:
+        """Take back the steered prompts that the agent has not begun on, and return their ids."""
+        return []
+
     @abstractmethod
     def compact(self, instructions: str) -> None:
         """Begin a turn that only summarises the conversation. Returns at once; an `Ended` follows."""

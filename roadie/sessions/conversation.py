@@ -136,7 +136,7 @@ class Conversation:
         # The messages of an interrupted run go on together.
         batch = list(takewhile(lambda message: message.interruptions, waiting)) or [waiting[0]]
         grants = [self._seat.admit(message) for message in batch]
-        if all(grants):
+        if all(grants) and all(message in waiting for message in batch):
             for _ in batch:
                 waiting.popleft()
             self._run(Turn(self._seat, batch, list(filter(None, grants))))

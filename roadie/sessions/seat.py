@@ -92,8 +92,12 @@ class Seat:
         try:
             return self.workshop.gate.check(message.actor, self.session.place)
         except RoadieError:
-            self.turn_away([message], f"{message.actor.name} no longer has access here, so their message did not run.")
+            self.refuse(message)
             return None
+
+    def refuse(self, message: Message) -> None:
+        if message in self.waiting:  # It may have left the queue while the decision was awaited.
+            self.turn_away([message], f"{message.actor.name} no longer has access here, so their message did not run.")
 
     def turn_away(self, messages: list[Message], reason: str, quietly: bool = False) -> None:
         """Settle waiting messages without running them."""

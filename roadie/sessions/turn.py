@@ -14,7 +14,7 @@ import gevent
 from gevent.event import Event
 from gevent.queue import Empty
 
-from roadie.access.gate import Grant
+from roadie.access.gate import Grant, Unverified
 from roadie.access.speaker import SpeakerContext
 from roadie.agents import events
 from roadie.agents.backend import AgentCrashed, AgentSession, SessionLost, SessionSpec, Verdict
@@ -133,6 +133,18 @@ class Turn:
     def has_handed(self, message: Message) -> bool:
         """Whether the agent holds a copy of a waiting message."""
         return message.id in self._handed
+
+    def review(self) -> None:
+        """From another greenlet: the policies may have changed, so the waiting messages are judged again."""
+        grants: dict[Message, Grant | None] = {}
+        for message in list(self._seat.waiting):
+            try:
+                grants[message] = self._workshop.gate.check(message.actor, self.session.place)
+            except Unverified:
+                continue
+            except RoadieError:
+                grants[message] = None
+        self._seat.mailbox.put(partial(self._apply_review, grants))
 
     def make_way(self) -> None:
         """From another greenlet: finish the open message, so that what is posted next comes below it."""
@@ -273,13 +285,28 @@ class Turn:
                 return
             if profile_for(self._workshop, self._profile_context) != self.profile:
                 return  # Another agent or model has been chosen, and the next turn will have it.
-            if not (grant := self._seat.admit(message)):
-                return
+            if self._workshop.gate.channel_file.has_changed:
+                return  # Waiting for the new version would stall the stream. A `review` follows it.
+            if not (grant := self._seat.admit(message)) or message not in self._seat.waiting:
+                continue
             if (sections := self._sections_to_steer(message, grant)) is None:
                 return
             self._handed[message.id] = grant
             self._workshop.database.soon(partial(self._workshop.inbox.hand, message))
             self._agent.steer(prompts.for_turn([message], sections=sections))
+
+    def _apply_review(self, grants: dict[Message, Grant | None]) -> None:
+        """The agent's queue can only be cleared as a whole, after which `_hand_over` gives it the rest again."""
+        if self.is_over.is_set():
+            return
+        self._handed |= {it.id: grant for it, grant in grants.items() if grant and self.has_handed(it)}
+        lost = [message for message, grant in grants.items() if not grant]
+        if self._agent and any(map(self.has_handed, lost)):
+            for message_id in self._agent.withdraw():
+                self._handed.pop(message_id, None)
+        for message in lost:
+            if message in self._seat.waiting and not self.has_handed(message):
+                self._seat.refuse(message)
 
     def _take_up(self, message_id: int) -> None:
         message = next(message for message in self._seat.waiting if message.id == message_id)

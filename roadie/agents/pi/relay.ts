@@ -376,6 +376,17 @@ const calls: Record<string, (call: Json) => unknown> = {
 		});
 	},
 
+	/** `clearQueue` also lists a prompt that the run has already picked up, so the agent's own queue is counted. */
+	withdraw({ sid }) {
+		const open = opened(sid);
+		return inOrder(open, async () => {
+			const queue: Json[] = (open.session.agent as Json).steeringQueue.messages;
+			const count = queue.filter((it) => it.role === "user").length;
+			open.session.clearQueue();
+			return { count };
+		});
+	},
+
 	async compact({ sid, instructions }) {
 		const { tokensBefore, estimatedTokensAfter } = await opened(sid).session.compact(instructions || undefined);
 		return { before: tokensBefore, after: estimatedTokensAfter, window: opened(sid).session.model?.contextWindow };

@@ -132,6 +132,13 @@ class PiSession(AgentSession):
 
             steering.rawlink(take_if_handled)
 
+    def withdraw(self) -> list[int]:
+        try:
+            cleared = self.host.begin("withdraw", sid=self._sid).outcome()["count"]
+        except AgentError:
+            return []  # The turn ends with its session, and then they are forgotten.
+        return [self._untaken.pop() for _ in range(min(cleared, len(self._untaken)))]
+
     def compact(self, instructions: str) -> None:
         self.is_running = True
         compacting = self.host.begin("compact", sid=self._sid, instructions=instructions)
