@@ -35,6 +35,8 @@ class Call:
     reply_to: str = ""
     mentions: tuple[str, ...] = ()
     """The ids of the people whom that message mentions."""
+    is_unbound: bool = False
+    """Set for `project` in a channel with no policy yet, where the command itself judges the caller."""
 
 
 Handler = Callable[[Call], Answer]

@@ -30,6 +30,7 @@ def test_a_wheel_does_the_main_job_outside_the_checkout(shell, tmp_path):
         [prefix / "bin/python", "-c", "import roadie; print(roadie.__file__)"], cwd=tmp_path
     )
     assert where.startswith(bytes(prefix)) and (prefix / "share/man/man1/roadie-send.1").exists()
+    assert (prefix / "share/man/man5/roadie-channels.5").exists() and list(prefix.rglob("_topics/channels.5.txt"))
     shell.program = prefix / "bin/roadie"
     assert shell.run("chat", shell.project, stdin="hello\n").stdout == "echo: hello\n"
 

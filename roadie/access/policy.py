@@ -92,12 +92,8 @@ class Policies:
     def cautions(self) -> list[str]:
         """What is valid, but seldom meant."""
         answered = [key for key, entry in self.channels.items() if entry.get("respond") != "never"]
-        if (
-            not answered
-            or self.project_roots
-            or self.bindings
-            or any("directory" in it for it in self.channels.values())
-        ):
+        has_directory = any("directory" in entry for entry in self.channels.values())
+        if not answered or has_directory or self.project_roots or self.bindings:
             return []
         return [f"{answered[0]} needs a `directory`, a `project` that has one, or `roadie project add`"]
 

@@ -22,15 +22,15 @@ Examples:
 
 from __future__ import annotations
 
-import contextlib
 import os
 import signal
 import time
 from pathlib import Path
 
-from roadie.cli._client import ask, note, show
+from roadie.cli._client import note, show
+from roadie.cli._configuring import file_in_use
 from roadie.cli._rights import require_admin
-from roadie.errors import NotRunning, UsageError
+from roadie.errors import UsageError
 from roadie.service import paths
 from roadie.wording import count
 
@@ -49,7 +49,7 @@ def run(arguments: Arguments) -> None:
         raise UsageError(f"There is nothing to back up: {data_dir} has no {paths.DATABASE} that you can read.")
     target = _target(arguments["FILE"] or ".", data_dir / FILES)
     secrets = {name: data_dir / name for name in SECRETS if arguments["--secrets"]}
-    saved = packing.pack(data_dir, {paths.CHANNELS: _channel_file(arguments), **secrets}, target)
+    saved = packing.pack(data_dir, {paths.CHANNELS: file_in_use(arguments), **secrets}, target)
     note(
         f"Saved the database, {count(saved[SESSIONS], 'agent session')}, {count(saved[FILES], 'file')}, "
         f"{'the' if saved[paths.CHANNELS] else 'no'} channel file and "
@@ -69,13 +69,3 @@ def _target(name: str, saved_folder: Path) -> Path:
     if target.is_relative_to(saved_folder):
         raise UsageError(f"A backup cannot go in {saved_folder}, which is part of it.")
     return target
-
-
-def _channel_file(arguments: Arguments) -> Path:
-    """The service's own, if it runs: this shell may not have its variables."""
-    from roadie.service.settings import Settings
-
-    with contextlib.suppress(NotRunning):
-        if (path := ask(arguments, "status")["channel_file"]["path"]) != os.devnull:
-            return Path(path)
-    return Settings(arguments["--data-dir"]).channel_file

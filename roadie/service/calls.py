@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable
+from dataclasses import replace
 from typing import TypeVar
 
 from gevent import GreenletExit
@@ -47,13 +48,15 @@ def typed(stored: Message, command: Command, call: Call) -> None:
     _start(command, call, run)
 
 
-def slash(roadie: Roadie, interaction: Interaction) -> None:
+def slash(roadie: Roadie, interaction: Interaction, is_unbound: bool = False) -> None:
     def find(call: Call) -> Command:
+        if is_unbound:
+            return roadie.commands[interaction.name.lower()]
         grant = roadie.gate.check(call.actor, call.place)
         roadie.workshop.hooks.fire("person_admitted", grant)
         return roadie.find_command(interaction.name.lower() or "help", grant) or Command("", "", _unknown)
 
-    call = _call(roadie, interaction)
+    call = replace(_call(roadie, interaction), is_unbound=is_unbound)
     command, _ = _attempt(find, call)
     if isinstance(command, Content):
         _reply(roadie, interaction, command)
@@ -111,9 +114,10 @@ def _attempt(
     handler: Callable[[Call], Result], call: Call, is_open_to_collaborators: bool = False
 ) -> tuple[Result | Content, Outcome]:
     try:
-        grant = call.roadie.gate.check(call.actor, call.place)
-        if not is_open_to_collaborators:
-            grant.require_member()
+        if not call.is_unbound:
+            grant = call.roadie.gate.check(call.actor, call.place)
+            if not is_open_to_collaborators:
+                grant.require_member()
         return handler(call), Outcome.COMPLETED
     except RoadieError as error:
         return Content(f"⚠️ {error}"), Outcome.FAILED

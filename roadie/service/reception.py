@@ -19,7 +19,7 @@ from roadie.commands._parsing import parse
 from roadie.errors import RoadieError
 from roadie.plugin import Call, Roadie
 from roadie.redaction import well_formed
-from roadie.service import calls, triage
+from roadie.service import calls, triage, unbound
 from roadie.service.pairing import Pairings
 from roadie.sessions import attachments
 from roadie.sessions.catch_up import CatchUp
@@ -53,7 +53,7 @@ class Reception:
             self.catch_up.heard(incoming)
 
     def command(self, interaction: Interaction) -> None:
-        calls.slash(self._roadie, interaction)
+        calls.slash(self._roadie, interaction, unbound.is_for_binding(self._roadie, interaction))
 
     def click(self, interaction: Interaction) -> None:
         calls.click(self._roadie, interaction)
@@ -69,6 +69,7 @@ class Reception:
         if not (policy := self._roadie.gate.policy(incoming.place)):
             if incoming.mentions_bot:
                 log.info("not answering in %s, which is not a project channel", incoming.place)
+            unbound.hear(self._roadie, incoming)
             acknowledge()
             return False
         place = self._roadie.gate.conversation(incoming.place, policy)

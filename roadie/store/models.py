@@ -263,6 +263,14 @@ class Pairing(Row):
     paired_at = FloatField(default=time.time)
 
 
+class Binding(Row):
+    """A channel that `project` has given a directory."""
+
+    channel = TextField(primary_key=True)
+    """As `platform:id`."""
+    directory = TextField()
+
+
 class Choice(Row):
     """A model, thinking level, agent or verbosity that someone has chosen in chat."""
 
@@ -276,4 +284,4 @@ class Choice(Row):
         indexes = ((("holder", "key"), True),)
 
 
-TABLES = (Session, Participant, Invitation, Message, Run, Line, Delivery, Cursor, Pairing, Choice)
+TABLES = (Session, Participant, Invitation, Message, Run, Line, Delivery, Cursor, Pairing, Binding, Choice)

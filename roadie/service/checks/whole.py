@@ -51,5 +51,5 @@ def _read_channel_file(settings: Settings) -> tuple[Policies, Finding]:
     try:
         policies = channel_file.load(path)
     except UsageError as error:
-        return Policies(), from_error("channel file", error, "Correct it; `roadie help serve` has an example.")
+        return Policies(), from_error("channel file", error, "Correct it; `roadie help channels` describes it.")
     return policies, ok("channel file", f"{count(len(policies.channels), 'channel')} in {path}")

@@ -1,0 +1,41 @@
+"""Ask the service about its channels, or work from the files when it is down."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+
+from roadie.cli._client import ask
+from roadie.cli._rights import require_admin
+from roadie.errors import NotRunning
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from pathlib import Path
+    from typing import Any
+
+    from roadie.cli import Arguments
+
+
+def do(arguments: Arguments, action: str, **fields: str) -> Any:
+    require_admin()
+    try:
+        return ask(arguments, "configure", action=action, **fields)
+    except NotRunning:
+        from roadie.service.configuration import unconnected
+        from roadie.service.settings import Settings
+
+    with unconnected(Settings(arguments["--data-dir"]), will_write=action in ("add", "remove")) as offline:
+        return offline.do(action, **fields)
+
+
+def file_in_use(arguments: Arguments) -> Path:
+    """The service's own channel file, if it runs: this shell may not have its variables."""
+    from pathlib import Path
+
+    from roadie.service.settings import Settings
+
+    with contextlib.suppress(NotRunning):
+        if (path := ask(arguments, "status")["channel_file"]["path"]) != os.devnull:
+            return Path(path)
+    return Settings(arguments["--data-dir"]).channel_file

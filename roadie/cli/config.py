@@ -1,0 +1,94 @@
+"""Check the channel file, or explain a channel's policy.
+
+Usage:
+  roadie config check [FILE] [--data-dir DIR]
+  roadie config explain CHANNEL [--user ID] [--json] [--data-dir DIR]
+
+`check` reads FILE, else the file that the service uses, and names the line of
+the first mistake. It also warns of directories that do not exist.
+
+`explain` prints the policy of CHANNEL, and where each value came from: a line
+of the file, a binding, a plugin's filter or the default. CHANNEL is an id,
+PLATFORM:ID, CHANNEL/THREAD or dm. While the service is down, categories, roles
+and plugins are not known, and the output says so.
+
+From a tool shell, both need the admin capability. `roadie help channels`
+describes the file.
+
+Options:
+  --user ID       Also say whether this person is admitted, and why.
+  --json          Print one object.
+  --data-dir DIR  The service's data directory.
+
+Exit status:
+  0  The file is valid, or the channel was explained.
+  2  The file is invalid, or the channel or the user is unknown.
+
+Examples:
+  roadie config check channels.new && mv channels.new ~/.roadie/channels.yaml
+  roadie config explain slack:C0123ABCD --user U0456EFGH
+"""
+
+from __future__ import annotations
+
+import json
+import os
+
+from roadie.cli import _configuring
+from roadie.cli._client import note, show
+from roadie.cli._rights import require_admin
+from roadie.wording import count, printable
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+    from roadie.cli import Arguments
+    from roadie.cli._client import Json
+
+
+def run(arguments: Arguments) -> None:
+    if arguments["check"]:
+        _check(arguments)
+        return
+    result = _configuring.do(arguments, "explain", channel=arguments["CHANNEL"], user=arguments["--user"] or "")
+    show(json.dumps(result) if arguments["--json"] else _describe(result))
+
+
+def _check(arguments: Arguments) -> None:
+    from pathlib import Path
+
+    from roadie.access import channel_file
+
+    require_admin()
+    path = Path(arguments["FILE"]).absolute() if arguments["FILE"] else _configuring.file_in_use(arguments)
+    policies = channel_file.load(path)
+    directories = {entry.get("directory", "/") for entry in (*policies.channels.values(), policies.dm)}
+    missing = sorted(it for it in directories.union(policies.project_roots) if not os.path.isdir(it))
+    for caution in (*policies.cautions(), *(f"{directory} is not a directory" for directory in missing)):
+        note(f"warning: {printable(caution)}")
+    show(f"{path} is valid: {count(len(policies.channels), 'channel')}")
+
+
+def _describe(result: Json) -> str:
+    lines = [f"{result['channel']} is " + ("answered." if result["answered"] else f"not answered: {result['reason']}.")]
+    rows = [(name, _spell(it["value"]), it["from"]) for name, it in result["policy"].items()]
+    width = min(48, max(len(value) for _, value, _ in rows))
+    lines += [f"  {name:<16} {value:<{width}}  {origin}" for name, value, origin in rows]
+    if user := result.get("user"):
+        admitted = f"is admitted with {', '.join(user['capabilities'])}"
+        verdict = {True: admitted, False: "is not admitted", None: "may be admitted"}[user["admitted"]]
+        lines.append(f"{user['name']} {verdict}: {user['reason']}.")
+    if result["unknown"]:
+        lines.append(f"Not known without asking the running service about a channel: {'; '.join(result['unknown'])}.")
+    if result.get("problem"):
+        lines.append(f"This is the last valid version of the file, because: {result['problem']}")
+    return "\n".join(lines)
+
+
+def _spell(value: Any) -> str:
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    if isinstance(value, list | tuple):
+        return ", ".join(value) or "none"
+    return " ".join(value.split()) if value else "-"

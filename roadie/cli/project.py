@@ -1,0 +1,56 @@
+"""List the project channels, or bind a channel to a directory.
+
+Usage:
+  roadie project list [--json] [--data-dir DIR]
+  roadie project add CHANNEL [DIRECTORY] [--json] [--data-dir DIR]
+  roadie project add [DIRECTORY] --channel ID [--json] [--data-dir DIR]
+  roadie project remove CHANNEL [--json] [--data-dir DIR]
+
+`add` binds CHANNEL, an id or PLATFORM:ID, to DIRECTORY, else to the current
+one. It takes effect at once, or at the next start if the service is down.
+
+Bindings are kept in the database: the channel file is never rewritten, and has
+the last word. Its keys apply to a bound channel, and a channel to which it
+gives a directory or `respond: never` cannot be bound.
+
+From a tool shell, this needs the admin capability.
+
+Options:
+  --channel ID    The channel, named as for `roadie send`.
+  --json          Print JSON.
+  --data-dir DIR  The service's data directory.
+
+Examples:
+  roadie project add 123456789012345678 ~/code/api
+  roadie project list --json | jq -r '.[].directory'
+  roadie project remove slack:C0123ABCD
+"""
+
+from __future__ import annotations
+
+import json
+import os
+
+from roadie.cli import _configuring
+from roadie.cli._client import note, show
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from roadie.cli import Arguments
+
+
+def run(arguments: Arguments) -> None:
+    channel = arguments["--channel"] or arguments["CHANNEL"]
+    if arguments["add"]:
+        directory = os.path.realpath(os.path.expanduser(arguments["DIRECTORY"] or "."))
+        result = _configuring.do(arguments, "add", channel=channel, directory=directory)
+        note(f"{result['channel']} now works in {directory}.")
+    elif arguments["remove"]:
+        result = _configuring.do(arguments, "remove", channel=channel)
+        note(f"{result['channel']} is no longer bound.")
+    else:
+        result = _configuring.do(arguments, "list")
+    if arguments["--json"]:
+        show(json.dumps(result))
+    elif arguments["list"] and result:
+        show("\n".join("\t".join(row.values()) for row in result))

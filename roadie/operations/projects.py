@@ -1,0 +1,119 @@
+"""Bind channels to directories. Bindings are kept in the database, and the channel file has the last word over them."""
+
+import os
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from roadie.access.capabilities import Capability
+from roadie.access.channel_file import ChannelFile
+from roadie.access.gate import Denied
+from roadie.access.policy import Policies
+from roadie.chat.types import Actor, Channel, Place
+from roadie.errors import UsageError
+from roadie.plugin import Roadie
+from roadie.store.database import Database
+from roadie.store.models import Binding
+from roadie.wording import code, one_line
+
+_OVERRULED = "The channel file has the last word"
+
+
+@dataclass(frozen=True)
+class Bindings:
+    """For callers whose rights are already settled."""
+
+    database: Database
+    channel_file: ChannelFile
+
+    def load(self) -> None:
+        self._change(lambda: None)
+
+    def add(self, place: Place, channel: Channel, directory: str) -> None:
+        if channel.is_direct or channel.directory:
+            raise UsageError("Only a channel of a server or a workspace can be bound.")
+        written = self.channel_file.policies.written(place, channel, wildcard_applies=True)
+        if "directory" in written:
+            raise UsageError(f"{_OVERRULED}, and {written['directory'][1]} gives this channel a directory.")
+        if "respond" in written and written["respond"][0] == "never":
+            raise UsageError(f"{_OVERRULED}, and {written['respond'][1]} says `respond: never` for this channel.")
+        self._change(Binding.replace(channel=str(place), directory=directory).execute)
+
+    def remove(self, name: str) -> dict[str, str]:
+        """`name` is `platform:id`, or the id alone. The channel need not exist any more."""
+        bindings = self.channel_file.policies.bindings
+        found = [key for key in bindings if name in (key, key.partition(":")[2])]
+        if len(found) != 1:
+            raise UsageError(f"{name} does not name one binding. What the channel file binds is removed there.")
+        self._change(Binding.delete().where(Binding.channel == found[0]).execute)
+        return {"channel": found[0], "directory": bindings[found[0]]}
+
+    def _change(self, work: Callable[[], object]) -> None:
+        def store() -> None:
+            work()
+            bindings = {row.channel: row.directory for row in Binding.select()}
+            self.database.after_commit(lambda: self.channel_file.bind(bindings))
+
+        self.database.run(store)
+
+
+def listing(policies: Policies) -> list[dict[str, str]]:
+    """Each entry of the file that has a directory, and each binding."""
+
+    def row(key: str, directory: str, project: str, source: str) -> dict[str, str]:
+        return {"channel": key, "directory": directory, "project": project, "source": source}
+
+    rows = [
+        row(key, entry["directory"], entry.get("project", ""), policies.origins[key]["directory"])
+        for key, entry in policies.channels.items()
+        if "directory" in entry
+    ]
+    for key, directory in sorted(policies.bindings.items()):
+        place = Place(*key.split(":", 1))
+        policy = policies.resolve(place, Channel(place.channel), wildcard_applies=True)
+        source = "binding" if policy and policy.directory == directory else "binding, overruled by the file"
+        rows.append(row(key, directory, os.path.basename(directory), source))
+    return rows
+
+
+def roots_for(roadie: Roadie, actor: Actor, place: Place) -> tuple[str, ...]:
+    """The folders under which someone may choose from chat. They are judged as if the channel were already bound."""
+    gate = roadie.gate
+    roots = gate.channel_file.policies.project_roots
+    if not gate.is_ours(place):
+        raise Denied("This is not a project channel.")
+    if not {Capability.SESSIONS, Capability.ADMIN} <= gate.examine(actor, place.parent, (*roots, "/")[0]).capabilities:
+        raise Denied("That needs the `admin` capability, which you do not have in this channel.")
+    if not roots:
+        raise Denied("Binding from chat is off until `project_roots` in the channel file lists folders.")
+    return roots
+
+
+def choices(roadie: Roadie, actor: Actor, place: Place) -> list[str]:
+    roots = roots_for(roadie, actor, place)
+    names = {it.name for root in roots for it in Path(root).glob("[!.]*")}
+    return sorted(name for name in names if _find(roadie, roots, name))
+
+
+def choose(roadie: Roadie, actor: Actor, place: Place, name: str) -> str:
+    if not (directory := _find(roadie, roots_for(roadie, actor, place), name)):
+        raise UsageError(f"{code(one_line(name, 100))} is not a folder under `project_roots`. `.project` lists them.")
+    channel = roadie.platforms[place.platform].channel(place.channel)
+    Bindings(roadie.database, roadie.gate.channel_file).add(place.parent, channel, directory)
+    return directory
+
+
+def unbind(roadie: Roadie, actor: Actor, place: Place) -> None:
+    roots_for(roadie, actor, place)
+    Bindings(roadie.database, roadie.gate.channel_file).remove(str(place.parent))
+
+
+def _find(roadie: Roadie, roots: tuple[str, ...], name: str) -> str:
+    """Links and `..` are resolved first. The answer does not tell whether something exists outside the roots."""
+    data_dir = roadie.workshop.data_dir.resolve()
+    for root in map(Path, roots if name.isprintable() else ()):
+        path = Path(os.path.realpath(root / os.path.expanduser(name)))
+        touches_data = path.is_relative_to(data_dir) or data_dir.is_relative_to(path)
+        if root in path.parents and os.path.isdir(path) and not touches_data:
+            return str(path)
+    return ""
