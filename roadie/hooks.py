@@ -7,6 +7,8 @@ from typing import Any, TypeVar
 
 import gevent
 
+from roadie.errors import RoadieError
+
 log = logging.getLogger(__name__)
 Value = TypeVar("Value")
 
@@ -26,6 +28,8 @@ class Hooks:
         for _, callback in self._callbacks[name]:
             try:
                 value = copy(callback(copy(value), context))
+            except RoadieError as error:
+                log.warning("skipped a filter of %s: %s", name, error)
             except Exception:
                 log.exception("a %s filter failed and was skipped", name)
         return value
@@ -49,5 +53,7 @@ class Hooks:
         for _, callback in self._callbacks[name]:
             try:
                 callback(context)
+            except RoadieError as error:
+                log.warning("skipped an action of %s: %s", name, error)
             except Exception:
                 log.exception("a %s action failed", name)

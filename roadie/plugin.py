@@ -1,4 +1,4 @@
-"""The public Python API. Built-in commands and features use it exactly as a plugin would."""
+"""What commands and features work with. Plugins reach it through `service.plugins`, from threads of their own."""
 
 import time
 from collections.abc import Callable, Mapping

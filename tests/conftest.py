@@ -1,3 +1,5 @@
+import os
+
 import pytest
 from hypothesis import settings
 
@@ -5,6 +7,7 @@ from tests.fakes.discord import FakeDiscord
 from tests.fakes.model import Bash, ScriptedModel
 from tests.fakes.slack import FakeSlack
 from tests.fakes.terminal import FakeTerminal
+from tests.fakes.webhook import FakeWebhook
 from tests.stage import Stage
 from tests.talk import Slow, Thread
 
@@ -12,6 +15,20 @@ settings.register_profile("seeded", derandomize=True, database=None, deadline=No
 settings.load_profile("seeded")
 
 FAKES = {"discord": FakeDiscord, "slack": FakeSlack, "terminal": FakeTerminal}
+# The conversation tests that also run on a plugin's platform. With ROADIE_TEST_WEBHOOK=all, each neutral one does.
+ON_WEBHOOK = (
+    "test_a_message_opens_a_thread",
+    "test_replies_continue_the_session",
+    "test_threads_keep_their_own",
+    "test_text_streams",
+    "test_tools_share_one_status_line",
+    "test_tool_shells_know_who_speaks",
+    "test_a_message_during_a_run",
+    "test_abort_stops_the_tools",
+    "test_new_starts_a_fresh_session",
+    "test_a_failed_turn_says_why",
+    "test_odd_characters",
+)
 
 
 def pytest_configure(config):
@@ -21,12 +38,16 @@ def pytest_configure(config):
 def pytest_generate_tests(metafunc):
     if "chat" in metafunc.fixturenames:
         marker = metafunc.definition.get_closest_marker("on")
-        metafunc.parametrize("chat", marker.args if marker else list(FAKES), indirect=True)
+        platforms = marker.args if marker else list(FAKES)
+        is_chosen = os.environ.get("ROADIE_TEST_WEBHOOK") == "all" or metafunc.function.__name__.startswith(ON_WEBHOOK)
+        if is_chosen and not marker and metafunc.module.__name__ == "tests.test_conversation":
+            platforms.append("webhook")
+        metafunc.parametrize("chat", platforms, indirect=True)
 
 
 @pytest.fixture
 def chat(request):
-    with FAKES[request.param]() as fake:
+    with (FAKES | {"webhook": FakeWebhook})[request.param]() as fake:
         yield fake
         assert not fake.refusals, "Roadie broke a rule of the service"
 

@@ -78,7 +78,8 @@ class Stage:
 
     def bind(self, **policy):
         """Write a channel file that binds each chat's channel to the project."""
-        entry = {"directory": str(self.project), **policy}
+        needed = {key: value for chat in self.chats for key, value in getattr(chat, "policy", {}).items()}
+        entry = {"directory": str(self.project), **needed, **policy}
         self.configure({"channels": {place.channel: entry for place in self.channels.values()}})
 
     def configure(self, document):

@@ -298,16 +298,10 @@ def test_a_local_source_is_installed_again(shell, kind):
 
 HOST = """\
 import itertools
-from roadie import cli
-from roadie.service import extensions
 
-def register(roadie, built_in=extensions.register_built_ins):
+def register(roadie):
     calls = itertools.count(1)
     roadie.add_filter("host_upgrade", lambda none, context: lambda: f"The host is at it: {2 // (3 - next(calls))}")
-    built_in(roadie)
-
-extensions.register_built_ins = register
-cli.main()
 """
 
 
@@ -322,11 +316,8 @@ def test_a_managed_install_is_upgraded_only_by_its_host(talk, stage, chat):
     assert "upgrade" not in thread.sees(".abort").text
     stage.stop()
 
-    stage.program = stage.home / "hosted"
-    stage.program.write_text(f"#!{sys.executable}\nfrom gevent import monkey\nmonkey.patch_all()\n{HOST}")
-    stage.program.chmod(0o755)
-    stage.start()
-    stage.program = ROADIE
+    (stage.home / "host.py").write_text(HOST)
+    stage.start("--plugin", "host.py")
     thread.say(".upgrade-and-restart")
     thread.sees("The host is at it: 1")
     assert stage.run("upgrade").stdout == "The host is at it: 2\n"

@@ -47,7 +47,6 @@ class PersonContext:
 class _Known:
     person: Person
     looked_up_at: float
-    retry_at: float = 0
 
 
 class Identities:
@@ -64,10 +63,10 @@ class Identities:
         key, context, now = (actor.person, place.parent), PersonContext(actor, place.channel, server), time.monotonic()
         if known := self._known.get(key):
             person, age_s = known.person, now - known.looked_up_at
-            if person.lookup_failed and now < known.retry_at:
+            if person.lookup_failed and age_s < RETRY_AFTER_S:
                 return person
             if person.allowed and person.ttl_seconds and age_s < LONGEST_TTL_S:
-                if age_s >= person.ttl_seconds and now >= known.retry_at and key not in self._refreshing:
+                if age_s >= person.ttl_seconds and key not in self._refreshing:
                     self._refreshing.add(key)
                     gevent.spawn(self._refresh, key, context, known)
                 return person
@@ -78,9 +77,8 @@ class Identities:
 
     def _refresh(self, key: tuple[str, Place], context: PersonContext, stale: _Known) -> None:
         try:
-            if (person := self._look_up(context)).lookup_failed:
-                stale.retry_at = time.monotonic() + RETRY_AFTER_S
-            else:
+            person = self._look_up(context)
+            if self._known.get(key) is stale:  # Else something newer is known.
                 self._remember(key, person)
         finally:
             self._refreshing.remove(key)
@@ -89,26 +87,28 @@ class Identities:
         """A denial is not kept, so that a new grant applies at once."""
         self._known.pop(key, None)
         if person.allowed or person.lookup_failed:
-            now = time.monotonic()
-            self._known[key] = _Known(person, now, now + RETRY_AFTER_S * person.lookup_failed)
+            self._known[key] = _Known(person, time.monotonic())
         if len(self._known) > MOST_CACHED:
             del self._known[next(iter(self._known))]
         return person
 
     def _look_up(self, context: PersonContext) -> Person:
         try:
-            return _checked(self._hooks.guard("person", None, context))
+            return checked(self._hooks.guard("person", None, context))
         except Exception as error:
             log.warning("could not look up %s: %s", context.actor.person, error)
             return Person(lookup_failed=True)
 
 
-def _checked(result: Any) -> Person:
+def checked(result: Any) -> Person:
     """A key that is misspelt, or a rule that cannot be read, fails the look-up: ignoring it could give too much."""
     if isinstance(result, Person):
         result = {field.name: getattr(result, field.name) for field in fields(Person)}
-    given = {key: value for key, value in dict(result or {}).items() if value is not None}
-    Person(**given)
+    if not isinstance(result, Mapping | None):
+        raise TypeError("it must return a dict, a Person or None")
+    given = {key: value for key, value in (result or {}).items() if value is not None}
+    if not isinstance(Person(**given).allowed, bool):
+        raise TypeError("`allowed` must be True or False")
     if given.get("lookup_failed") or given.get("allowed") is not True:
         return Person(lookup_failed=bool(given.get("lookup_failed")))
     permissions = tuple(_listed(given.get("permissions", ())))

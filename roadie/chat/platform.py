@@ -148,6 +148,10 @@ class Platform(ABC):
             raise UsageError("A direct conversation has one session at a time. `new` starts another.")
         return place.parent
 
+    def open_direct(self, user_id: str) -> Place:
+        """Where only this person reads what is posted."""
+        raise Refused("this platform has no direct messages")
+
     def lead(self, place: Place, thread: Place) -> None:  # noqa: B027
         """Take the person at a place to a new thread, where they cannot follow a link."""
 

@@ -1,7 +1,7 @@
 """Talk to an agent in the terminal.
 
 Usage:
-  roadie chat [DIR] [options]
+  roadie chat [DIR] [options] [--plugin PLUGIN]...
 
 Starts a session in DIR, or in the current directory. It uses the running
 service; if there is none, it starts a private one that ends with the chat.
@@ -20,6 +20,7 @@ Options:
                   "files": PATHS} or {"type": "click", "action": ACTION, "values": LIST},
                   with "fill" in place of "click" for a button that opens a form. Each "message" line that
                   comes back is the newest state of the message with that id.
+  --plugin PLUGIN  A plugin for the private service. A running service keeps its own.
   --data-dir DIR  The service's data directory.
 
 Examples:
@@ -47,6 +48,8 @@ def run(arguments: Arguments) -> int:
     directory = os.path.realpath(os.path.expanduser(arguments["DIR"] or "."))
     if not os.path.isdir(directory):
         raise UsageError(f"{directory} is not a directory.")
+    if arguments["--plugin"]:
+        os.environ["ROADIE_PLUGINS"] = "".join(f"{name}\n" for name in arguments["--plugin"])
     with Link(paths.data_dir(arguments["--data-dir"]), directory) as link:
         if arguments["--json"]:
             return piped.relay_json(link)

@@ -1,7 +1,7 @@
 """Run the service in the foreground.
 
 Usage:
-  roadie serve [options] [--shell-env SETTING]...
+  roadie serve [options] [--shell-env SETTING]... [--plugin PLUGIN]...
 
 Connects to each chat platform whose token is set, and answers in the channels
 that the channel file binds to a project. A service that already uses the data
@@ -15,11 +15,12 @@ The smallest channel file:
       directory: ~/code/api
 
 Options:
-  --platform LIST         Comma list of discord and slack, or terminal for none.
+  --platform LIST         Comma list of discord, slack and plugins' ids, or terminal for none.
   --channels-config FILE  The channel file, else channels.yaml in the data directory.
   --prompt-config FILE    Sections of the system prompt to disable, replace or append.
   --context-provider CMD  A command that gives each turn context, with JSON in and out.
   --shell-env SETTING     A variable for tool shells, as NAME=template, with fields such as {session_id}.
+  --plugin PLUGIN         A Python file or module to load: see roadie-plugins(7).
   --private               Serve only `roadie chat`, and stop when the last one leaves.
   --data-dir DIR          Where Roadie keeps its state, else ~/.roadie.
 
@@ -33,6 +34,8 @@ Environment:
   ROADIE_CONTEXT_PROVIDER      As the option of that name.
   ROADIE_CONTEXT_TIMEOUT       The seconds that the context provider may take, else 5.
   ROADIE_SHELL_ENV             A JSON object of names and templates, used if no option gives one.
+  ROADIE_PLUGINS               Comma list of plugins, used if no option names one.
+  ROADIE_PLUGIN_TIMEOUT        The seconds that a filter or an action may take, else 10.
   ROADIE_DATA_DIR              As the option of that name.
   ROADIE_LOCK_PORT             The port on 127.0.0.1 for /health, /metrics and /roadie/send.
   ROADIE_SERVICE_TOKEN         The bearer token for /roadie/send, which is off without one.
@@ -74,4 +77,5 @@ def run(arguments: Arguments) -> None:
     flags["ROADIE_PROMPT_CONFIG"] = arguments["--prompt-config"]
     flags["ROADIE_CONTEXT_PROVIDER"] = arguments["--context-provider"]
     flags["ROADIE_SHELL_ENV"] = shell_env.from_flags(arguments["--shell-env"])
+    flags["ROADIE_PLUGINS"] = "".join(f"{name}\n" for name in arguments["--plugin"])
     Service(Settings(arguments["--data-dir"], flags), is_private=arguments["--private"]).run()

@@ -16,7 +16,8 @@ def register(roadie: Roadie) -> None:
 def _status(call: Call) -> Answer:
     found = status.of_place(call.roadie, call.actor, call.place)
     session = found.session
-    context = ProfileContext(found.policy, call.place, call.actor, session.id if session else "")
+    person = call.roadie.gate.check(call.actor, call.place).person
+    context = ProfileContext(found.policy, call.place, call.actor, session.id if session else "", person=person)
     profile = profile_for(call.roadie.workshop, context)
     rows = {
         "Project": " ".join(filter(None, [literal(found.policy.project), code(found.policy.directory)])),

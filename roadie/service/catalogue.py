@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -63,12 +63,17 @@ PLATFORMS = {
 def chosen_platforms(settings: Settings) -> list[str]:
     if not (named := settings.text("ROADIE_PLATFORM").lower().replace(",", " ").split()):
         return [name for name, entry in PLATFORMS.items() if any(map(settings.text, entry.tokens))]
-    if unknown := [name for name in named if name not in (*PLATFORMS, "terminal")]:
-        raise UsageError(f'Unknown platform "{unknown[0]}". The platforms are: {", ".join(PLATFORMS)}, terminal.')
+    if not settings.text("ROADIE_PLUGINS"):  # Only the service loads plugins, and so knows what they bring.
+        _check_known(named, PLATFORMS)
     return list(dict.fromkeys(named))
 
 
-def make_platforms(settings: Settings) -> list[Platform]:
+def _check_known(names: list[str], known: Collection[str]) -> None:
+    if unknown := [name for name in names if name not in (*known, "terminal")]:
+        raise UsageError(f'Unknown platform "{unknown[0]}". The platforms are: {", ".join(known)}, terminal.')
+
+
+def make_platforms(settings: Settings, brought: Mapping[str, Callable[[Settings], Platform]]) -> list[Platform]:
     """The chat platforms. The terminal is always there besides."""
     if not (names := chosen_platforms(settings)):
         raise UsageError(
@@ -76,7 +81,9 @@ def make_platforms(settings: Settings) -> list[Platform]:
             "ROADIE_SLACK_BOT_TOKEN and ROADIE_SLACK_APP_TOKEN for Slack.\n"
             "To talk to the agent here instead, run `roadie chat`."
         )
-    return [PLATFORMS[name].platform(settings) for name in names if name in PLATFORMS]
+    makers = {**{name: entry.platform for name, entry in PLATFORMS.items()}, **brought}
+    _check_known(names, makers)
+    return [makers[name](settings) for name in names if name in makers]
 
 
 def make_backends(settings: Settings, ledger: ProcessLedger) -> list[Backend]:

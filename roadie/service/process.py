@@ -30,14 +30,17 @@ from roadie.hooks import Hooks
 from roadie.plugin import Roadie
 from roadie.redaction import Redactor
 from roadie.replies.outbox import Outbox
-from roadie.service import catalogue, extensions, handlers, lifecycle, logs, paths, pruning, spool, upkeep
+from roadie.service import catalogue, extensions, handlers, lifecycle, logs, paths, plugins, pruning, spool, upkeep
 from roadie.service.checks import context
 from roadie.service.control import Control, Handler
 from roadie.service.lock import Lock
+from roadie.service.plugins.api import Plugin
+from roadie.service.plugins.threads import OffLoop
 from roadie.service.reception import Reception
 from roadie.service.settings import Settings
 from roadie.service.supervisor import Supervisor
 from roadie.service.terminals import Terminals
+from roadie.sessions.backends import Backends
 from roadie.sessions.context import Workshop
 from roadie.sessions.inbox import Inbox
 from roadie.sessions.requests import Requests
@@ -48,6 +51,7 @@ log = logging.getLogger(__name__)
 
 SEND_GRACE_S = 5
 SHUTDOWN_S = 14
+PLUGINS_LOAD_S = 60
 PROJECTS_PREPARED = 3
 
 
@@ -67,7 +71,9 @@ class Service:
 
     def run(self) -> None:
         # Check the configuration before taking over from a service that may be running well.
-        platforms, channel_file = self._configure(self._settings)
+        self._plugins = plugins.load(self._settings)
+        self._plugins_backends = [make(self._settings) for it in self._plugins for make in it.backend_makers.values()]
+        platforms, channel_file = self._configure(self._settings, self._plugins)
         if not self._take_data_dir():
             return
         gevent.signal_handler(signal.SIGUSR2, self._restart_on_signal)
@@ -90,8 +96,9 @@ class Service:
     def restart(self) -> None:
         """Raises `UsageError`, and keeps running, if the configuration would keep the service from coming back."""
         try:
-            self._configure(self._settings.read_again())
-        except UsageError as error:
+            settings = self._settings.read_again()
+            self._configure(settings, OffLoop("Loading the plugins", plugins.load, PLUGINS_LOAD_S)(settings))
+        except RoadieError as error:
             raise UsageError(f"{error}\nRoadie was not restarted, and keeps running.") from None
         self.stop(restart=True)
 
@@ -105,13 +112,14 @@ class Service:
             log.error("%s", error, extra={"is_fatal": True})
         self.stop()
 
-    def _configure(self, settings: Settings) -> tuple[list[Platform], ChannelFile]:
+    def _configure(self, settings: Settings, loaded: list[Plugin]) -> tuple[list[Platform], ChannelFile]:
         is_required = bool(settings.path("ROADIE_CHANNELS_CONFIG"))
         if self._is_private:
             return [], ChannelFile(Path(os.devnull), is_required)
         settings.check()
         context.require(settings)
-        return catalogue.make_platforms(settings), ChannelFile(settings.channel_file, is_required)
+        brought = {name: make for plugin in loaded for name, make in plugin.platform_makers.items()}
+        return catalogue.make_platforms(settings, brought), ChannelFile(settings.channel_file, is_required)
 
     def _restart_on_signal(self) -> None:
         try:
@@ -166,8 +174,8 @@ class Service:
             ledger=ledger,
             redact=self._redact,
             platforms=by_id,
-            backends={backend.id: backend for backend in backends},
             options=settings,
+            backends=Backends({backend.id: backend for backend in backends}),
             data_dir=settings.data_dir,
             idle_timeout_s=catalogue.idle_timeout_s(settings),
             resume_interrupted=settings.switch("ROADIE_RESUME_INTERRUPTED", True),
@@ -181,7 +189,7 @@ class Service:
         )
         roadie = Roadie(workshop)
         undo.callback(roadie.sessions.stop)
-        extensions.register_built_ins(roadie)
+        extensions.register(roadie, self._plugins)
         outbox.recover()
         roadie.sessions.recover()
 
@@ -206,7 +214,7 @@ class Service:
         if leftovers := ledger.stop_all():
             log.info("stopped %d processes left by the last run", leftovers)
         undo.callback(ledger.stop_all)
-        backends = catalogue.make_backends(self._settings, ledger)
+        backends = catalogue.make_backends(self._settings, ledger) + self._plugins_backends
         for backend in backends:
             undo.callback(backend.stop)
         return backends

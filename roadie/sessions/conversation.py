@@ -157,6 +157,6 @@ class Conversation:
         finally:
             self._seat.turn = None
         self._speakers = [grant.actor for grant in turn.grants]
-        if is_first:  # This session may have used the one that was opened ahead of need.
-            backend = self._workshop.backends[self.session.backend]
+        # This session may have used the one that was opened ahead of need.
+        if is_first and (backend := self._workshop.backends.get(self.session.backend)):
             gevent.spawn(backend.prepare, turn.spec)

@@ -14,6 +14,7 @@ from roadie.access.policy import Policy
 from roadie.chat.types import Actor, Content, Place
 from roadie.errors import RoadieError
 from roadie.replies import posts
+from roadie.sessions.backends import backend_for
 from roadie.sessions.context import Workshop
 from roadie.sessions.conversation import Conversation, opening_key
 from roadie.sessions.inbox import UNSETTLED, Arrival, Settlement, new_id
@@ -37,6 +38,8 @@ class Submission:
     """What chat is shown of a prompt that was not written there."""
     set_up: Callable[[Session], None] | None = None
     """Runs in the transaction that accepts the prompt, and so before its turn."""
+    backend: str = ""
+    """For a session that it begins, if not the channel's."""
 
 
 class Sessions:
@@ -51,7 +54,10 @@ class Sessions:
         """Store a prompt and queue it. A repeated one returns its first copy; None if it was not for us."""
         grant = submission.grant
         grant = replace(grant, place=self.workshop.gate.conversation(grant.place, grant.policy))
-        return self.workshop.database.run(partial(self._store, replace(submission, grant=grant)))
+        submission, place = replace(submission, grant=grant), grant.place
+        if self.workshop.hooks.has("agent_backend") and not (place.thread and self.current(place)):
+            submission = replace(submission, backend=backend_for(self.workshop, grant))
+        return self.workshop.database.run(partial(self._store, submission))
 
     def decline(self, arrival: Arrival, reason: str = "") -> None:
         """Store a message that will not run. With a reason, its thread is told, once."""
@@ -148,7 +154,7 @@ class Sessions:
             owner=arrival.actor,
             title=self._title(arrival),
             directory=grant.policy.directory,
-            backend=next(iter(self.workshop.backends)),
+            backend=submission.backend or grant.policy.backend or next(iter(self.workshop.backends)),
             is_private=self.workshop.platforms[grant.place.platform].is_private(grant.place),
             **Session.columns(self._thread_for(arrival, grant.place)),
         )

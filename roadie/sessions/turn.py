@@ -66,7 +66,9 @@ class Turn:
         self._has_notified = False
         self._task = messages[0].text if messages and messages[0].kind != Kind.COMPACT else ""
         first = grants[0]
-        self._profile_context = ProfileContext(first.policy, session.place, first.actor, session.id)
+        self._profile_context = ProfileContext(
+            first.policy, session.place, first.actor, session.id, person=first.person
+        )
         self.profile = profile_for(workshop, self._profile_context)
         self.spec = spec_for(workshop, first.policy, self.profile, instructions="")
         """It has its instructions once the agent is being opened, since filters may be slow to give them."""

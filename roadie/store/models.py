@@ -271,6 +271,12 @@ class Binding(Row):
     directory = TextField()
 
 
+class Welcome(Row):
+    """Someone who has been sent the welcome, as `platform:id`."""
+
+    person = TextField(unique=True)
+
+
 class Choice(Row):
     """A model, thinking level, agent or verbosity that someone has chosen in chat."""
 
@@ -284,4 +290,4 @@ class Choice(Row):
         indexes = ((("holder", "key"), True),)
 
 
-TABLES = (Session, Participant, Invitation, Message, Run, Line, Delivery, Cursor, Pairing, Binding, Choice)
+TABLES = (Session, Participant, Invitation, Message, Run, Line, Delivery, Cursor, Pairing, Binding, Choice, Welcome)

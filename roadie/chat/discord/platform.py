@@ -107,6 +107,9 @@ class Discord(Platform):
         # History does not show the nonce, and Discord itself remembers it only for a few minutes.
         return self._history.stray_post(place.thread or place.channel, since, known)
 
+    def open_direct(self, user_id: str) -> Place:
+        return Place(self.id, self._rest.call("POST", "/users/@me/channels", json={"recipient_id": user_id})["id"])
+
     def is_private(self, place: Place) -> bool:
         return place.thread in self._directory.private_threads
 

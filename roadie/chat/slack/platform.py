@@ -89,6 +89,9 @@ class Slack(Platform):
     def find(self, place: Place, key: str, content: Content | None, since: float, known: Collection[str]) -> str:
         return self._history.own_post(place, key, content, since)
 
+    def open_direct(self, user_id: str) -> Place:
+        return Place(self.id, self._web.ask("conversations.open", users=user_id)["channel"]["id"])
+
     def fetch(self, attachment: Attachment, file: BinaryIO) -> None:
         content_type = self._web.download(attachment.source, file, max(attachment.size, LOGIN_PAGE_BYTES))
         if content_type.startswith("text/html") and file.tell() != attachment.size:

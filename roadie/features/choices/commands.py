@@ -8,6 +8,7 @@ import gevent
 from roadie.access.capabilities import Capability
 from roadie.access.gate import Grant
 from roadie.access.policy import VERBOSITIES
+from roadie.access.speaker import SpeakerContext
 from roadie.chat.types import Content, Menu
 from roadie.errors import UsageError
 from roadie.features.choices import names
@@ -16,6 +17,7 @@ from roadie.features.choices.profile import usable
 from roadie.features.choices.store import EVERYWHERE, Choices
 from roadie.operations import send
 from roadie.plugin import Answer, Call, Command, Roadie
+from roadie.sessions.backends import backend_for
 from roadie.sessions.profiles import Profile, ProfileContext, profile_for, spec_for
 from roadie.store.models import Session
 from roadie.wording import code, literal, one_line
@@ -107,9 +109,12 @@ class Commands:
         session = self._session(scope, grant)
         # The list of models must not depend on the current one, which may be gone.
         profile = Profile(model=self._profile(grant, session).model if key == "thinking" else "")
-        backend = self._workshop.backends[session.backend if session else next(iter(self._workshop.backends))]
+        backend = self._workshop.backends[session.backend if session else backend_for(self._workshop, grant)]
         offer = backend.offer(spec_for(self._workshop, grant.policy, profile))
-        return dict.fromkeys(offer.thinking_levels if key == "thinking" else offer.models, "")
+        if key == "thinking":
+            return dict.fromkeys(offer.thinking_levels, "")
+        context = SpeakerContext.of(grant, session.id if session else "")
+        return dict.fromkeys(self._workshop.hooks.filter("agent_providers", list(offer.models), context), "")
 
     def _menu(self, key: str, scope: str, grant: Grant, position: str = "") -> Content:
         current = _shown(key, self._profile(grant, self._session(scope, grant)))
@@ -146,7 +151,9 @@ class Commands:
         return self._roadie.sessions.current(grant.place) if scope == "session" and grant.place.thread else None
 
     def _profile(self, grant: Grant, session: Session | None) -> Profile:
-        context = ProfileContext(grant.policy, grant.place, grant.actor, session.id if session else "")
+        context = ProfileContext(
+            grant.policy, grant.place, grant.actor, session.id if session else "", person=grant.person
+        )
         return profile_for(self._workshop, context)
 
 

@@ -18,7 +18,7 @@ from roadie.errors import UsageError
 from roadie.sessions.context import Workshop
 
 DEFAULT = "build"
-_NAME = re.compile(r"[a-z0-9][a-z0-9_-]{0,25}")  # With "-agent", the longest name of a command on Discord.
+NAME = re.compile(r"[a-z0-9][a-z0-9_-]{0,25}")  # With "-agent", the longest name of a command on Discord.
 _FRONT_MATTER = re.compile(r"(\s*---[ \t]*\n.*?)^---[ \t]*$(.*)", re.DOTALL | re.MULTILINE)
 _KEYS: dict[str, Callable[[Value], Any]] = {
     "description": Value.text,
@@ -86,7 +86,7 @@ def read_folder(folder: str, follows_links: bool) -> dict[str, Definition]:
         try:
             if name in found:
                 raise UsageError(f"{entry.path}: another file here has the same name in other letter case.")
-            if not _NAME.fullmatch(name):
+            if not NAME.fullmatch(name):
                 raise UsageError(f"{entry.path}: name the file with at most 26 letters, digits, - and _.")
             if not follows_links and (is_linked or entry.is_symlink()):
                 raise UsageError(f"{entry.path}: a project's definition may not be reached through a link.")

@@ -37,7 +37,8 @@ class Profiler:
         channel = self._choices.of_channel(context.place, policy.directory)
 
         def wider(key: str) -> str:
-            return channel.get(key) or getattr(policy, key) or self._choices.of(EVERYWHERE).get(key, "")
+            personal = getattr(context.person, key, "")
+            return personal or channel.get(key) or getattr(policy, key) or self._choices.of(EVERYWHERE).get(key, "")
 
         agent = context.agent or session.get("agent") or wider("agent")
         definition = usable(agent or DEFAULT, self._definitions.of(policy))

@@ -1,0 +1,53 @@
+"""The private welcome that a person gets once, when the host's `person` filter first admits them, and `start`."""
+
+import logging
+from functools import partial
+
+from roadie.access.gate import Grant
+from roadie.access.speaker import SpeakerContext
+from roadie.chat.platform import ChatError, Throttled, Unavailable
+from roadie.plugin import Answer, Call, Command, Roadie
+from roadie.store.models import Welcome
+
+log = logging.getLogger(__name__)
+
+TEXT = """\
+Welcome to Roadie. Write in a project channel to start a session with a coding agent, and reply in its thread to go \
+on. There, `.help` lists the commands and `.start` shows this again."""
+
+
+def register(roadie: Roadie) -> None:
+    roadie.add_command(Command("start", "Show the welcome", _start))
+    roadie.add_action("person_admitted", partial(_welcome, roadie, set()))
+
+
+def _start(call: Call) -> Answer:
+    return _text(call.roadie, call.roadie.gate.check(call.actor, call.place)) or TEXT
+
+
+def _text(roadie: Roadie, grant: Grant) -> str | None:
+    return roadie.workshop.hooks.filter("welcome_message", TEXT, SpeakerContext.of(grant, ""))
+
+
+def _welcome(roadie: Roadie, handled: set[str], grant: Grant) -> None:
+    actor = grant.actor
+    if not grant.person or actor.is_bot or actor.person in handled:
+        return
+    handled.add(actor.person)
+    if roadie.database.run(Welcome.select().where(Welcome.person == actor.person).exists):
+        return
+    if not (text := _text(roadie, grant)):
+        return
+    try:
+        posts = roadie.outbox.compose(roadie.platforms[actor.platform].open_direct(actor.id), text)
+    except ChatError as error:
+        log.info("could not welcome %s: %s", actor.person, error)
+        if isinstance(error, Throttled | Unavailable):
+            handled.remove(actor.person)
+        return
+
+    def store() -> None:
+        Welcome.insert(person=actor.person).execute()
+        roadie.outbox.add(*posts)
+
+    roadie.database.run(store)

@@ -1,0 +1,58 @@
+"""Load the host's plugins. This happens before the service exists, so that a broken one displaces nothing."""
+
+import importlib.machinery
+import importlib.util
+import os
+import sys
+from pathlib import Path
+
+from roadie.errors import UsageError
+from roadie.service.plugins.api import Plugin
+from roadie.service.plugins.threads import describe, share_subprocess
+from roadie.service.settings import Settings
+
+
+def load(settings: Settings) -> list[Plugin]:
+    text = settings.variables.get("ROADIE_PLUGINS", "")
+    names = [name.strip() for name in text.split("\n" if "\n" in text else ",")]
+    if any(names):
+        share_subprocess()
+    plugins = [_load(name, settings) for name in dict.fromkeys(names) if name]
+    for kind, ids in (
+        ("platform", [name for plugin in plugins for name in plugin.platform_makers]),
+        ("backend", [name for plugin in plugins for name in plugin.backend_makers]),
+    ):
+        if repeated := [name for name in ids if ids.count(name) > 1]:
+            raise UsageError(f'Two plugins register the {kind} "{repeated[0]}".')
+    return plugins
+
+
+def _load(name: str, settings: Settings) -> Plugin:
+    plugin = Plugin(name, settings)
+    try:
+        spec = _find(name)
+        assert spec.loader
+        module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+        spec.loader.exec_module(module)
+        if not callable(register := getattr(module, "register", None)):
+            raise UsageError("It has no function register(roadie).")
+        plugin.register_with(register)
+    except (Exception, SystemExit) as error:
+        raise UsageError(f"The plugin {name} did not load. {describe(error)}") from None
+    return plugin
+
+
+def _find(name: str) -> importlib.machinery.ModuleSpec:
+    if os.sep not in name and not name.lower().endswith(".py"):
+        if not (spec := importlib.util.find_spec(name)):
+            raise UsageError(f"There is no such module for {sys.executable}. For a file, give its path.")
+        return spec
+    path = Path(name).expanduser().absolute()
+    file = path / "__init__.py" if path.is_dir() else path
+    if not file.is_file():
+        raise UsageError(f"There is no file {file}.")
+    module_name = f"roadie_plugin_{path.stem.replace('.', '_')}_{abs(hash(path))}"
+    loader = importlib.machinery.SourceFileLoader(module_name, str(file))
+    spec = importlib.util.spec_from_file_location(module_name, file, loader=loader)
+    assert spec
+    return spec

@@ -1,0 +1,203 @@
+"""The `roadie` that a plugin's `register` is given. It notes what is registered, for the service to install."""
+
+import difflib
+import inspect
+import json
+import logging
+import re
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import replace
+from typing import Any
+
+from roadie.access.capabilities import Capability
+from roadie.agents.backend import Backend
+from roadie.agents.events import ToolKind
+from roadie.agents.text import TextBackend
+from roadie.chat.platform import Platform
+from roadie.chat.types import Content
+from roadie.errors import RoadieError, UsageError
+from roadie.plugin import Answer, Call, Command, Roadie
+from roadie.service import catalogue
+from roadie.service.plugins import shapes
+from roadie.service.plugins.threads import OffLoop, PluginFailure, StandIn, describe, on_loop, stand_in
+from roadie.service.settings import Settings
+from roadie.sessions.tools import ToolUse
+
+log = logging.getLogger(__name__)
+
+_NAME = re.compile(r"[a-z][a-z0-9_-]{0,31}")
+
+
+class Plugin:
+    on_loop = staticmethod(on_loop)
+
+    def __init__(self, name: str, settings: Settings) -> None:
+        self.name = name
+        self.settings = settings
+        self.platform_makers: dict[str, Callable[[Settings], Platform]] = {}
+        self.backend_makers: dict[str, Callable[[Settings], Backend]] = {}
+        self._hooks: list[tuple[str, Callable[..., Any], int]] = []
+        self._commands: list[Command] = []
+        self._tools: list[tuple[Any, ...]] = []
+        self._hook_timeout_s = settings.number("ROADIE_PLUGIN_TIMEOUT", 10)
+        self._work_timeout_s = settings.number("ROADIE_SHELL_TIMEOUT", 600)
+        self._is_registering = False
+        self._roadie: Roadie | None = None
+
+    def __getattr__(self, name: str) -> Any:
+        """All else is the running service's."""
+        if not self._roadie:
+            raise AttributeError(f"roadie.{name} does not exist during register(). Use it in a callback.")
+        return getattr(StandIn(self._roadie), name)
+
+    # For plugins.
+
+    def add_filter(self, name: str, callback: Callable[[Any, Any], Any], priority: int = 10) -> None:
+        _check_known("filter", name, shapes.FILTERS)
+        run = self._off_loop(f"{name} filter", callback, self._hook_timeout_s)
+
+        def checked(value: Any, context: object) -> Any:
+            # A copy, so that a filter which changes its value in place and then fails has changed nothing.
+            result = run(value.copy() if isinstance(value, list | dict) else value, stand_in(context))
+            try:
+                result = shapes.FILTERS[name](result, value)
+                if name == "agent_backend" and result != value and self._roadie:
+                    self._roadie.workshop.backends[result]
+            except Exception as error:
+                raise PluginFailure(f"The {name} filter of {self.name} returned the wrong thing: {error}") from None
+            if name == "host_upgrade" and result and not isinstance(result, OffLoop):
+                return OffLoop(f"The upgrade of {self.name}", result, self._work_timeout_s)
+            return result
+
+        self._hooks.append((name, checked, int(priority)))
+
+    def add_action(self, name: str, callback: Callable[[Any], object], priority: int = 10) -> None:
+        _check_known("action", name, shapes.ACTIONS)
+        run = self._off_loop(f"{name} action", callback, self._hook_timeout_s)
+        self._hooks.append((name, lambda context: run(stand_in(context)), int(priority)))
+
+    def add_command(
+        self, name: str, summary: str, run: Callable[[Call], Answer], argument: str = "", needs: str = "sessions"
+    ) -> None:
+        _check_name("command", name)
+        _check_known("capability", needs, list(Capability))
+        if argument:
+            _check_name("argument", argument)
+        if not 0 < len(summary) <= 100:
+            raise UsageError(f"The summary of the command {name} must have 1 to 100 characters.")
+        work = self._work(f"command {name}", run, (str, Content, type(None)))
+
+        def checked(call: Call) -> Any:
+            call.roadie.gate.check(call.actor, call.place, Capability(needs))
+            return work(replace(call, roadie=stand_in(call.roadie)))
+
+        self._commands.append(Command(name, summary, checked, argument, is_slow=True))
+
+    def add_tool(
+        self,
+        name: str,
+        description: str,
+        parameters: Mapping[str, Any],
+        run: Callable[[ToolUse], str],
+        kind: ToolKind = "bridge",
+    ) -> None:
+        _check_name("tool", name)
+        _check_known("kind of tool", kind, ("bridge", "other"))
+        if json.loads(json.dumps(parameters)).get("type") != "object":
+            raise UsageError(f'The parameters of the tool {name} must be a JSON schema of type "object".')
+        work = self._work(f"tool {name}", run, (str,))
+        self._tools.append(
+            (name, description, parameters, lambda use: work(replace(use, turn=stand_in(use.turn))), kind)
+        )
+
+    def register_chat_platform(self, id: str, make: Callable[[Settings], Platform]) -> None:
+        _check_name("platform", id, taken=(*catalogue.PLATFORMS, "terminal", *self.platform_makers))
+        self.platform_makers[id] = self._maker(id, make, Platform)
+
+    def register_backend(
+        self, id: str, make: Callable[[Settings], Backend] | None = None, *, answer: Callable[..., str] | None = None
+    ) -> None:
+        """Give `make` for a whole `Backend`, or `answer(text, spec)` for one that only turns text into text."""
+        _check_name("backend", id, taken=(*catalogue.INSTALLERS, *self.backend_makers))
+        if answer and not make:
+            work = self._work(f"backend {id}", answer, (str,))
+            self.backend_makers[id] = lambda _: TextBackend(id, work)
+        elif make and not answer:
+            self.backend_makers[id] = self._maker(id, make, Backend)
+        else:
+            raise UsageError("register_backend takes either make or answer.")
+
+    # For the service.
+
+    def register_with(self, register: Callable[["Plugin"], object]) -> None:
+        self._is_registering = True
+        self._check_function("register", register)
+        register(self)
+        self._is_registering = False
+
+    def install_hooks(self, roadie: Roadie) -> None:
+        self._roadie = roadie
+        for hook in self._hooks:
+            roadie.workshop.hooks.add(*hook)
+
+    def install_work(self, roadie: Roadie) -> None:
+        """After the built-in commands and tools, which a plugin's replace if they have the same name."""
+        for command in self._commands:
+            roadie.add_command(command)
+        for tool in self._tools:
+            roadie.add_tool(*tool)
+        log.info("loaded the plugin %s", self.name)
+
+    def _check_function(self, what: str, function: object) -> None:
+        if not self._is_registering:
+            raise UsageError(f"The {what} comes too late: add it in register().")
+        if not callable(function) or inspect.iscoroutinefunction(function):
+            raise UsageError(f"The {what} must be a plain function, not async.")
+
+    def _off_loop(self, what: str, callback: Callable[..., Any], timeout_s: float) -> OffLoop:
+        self._check_function(what, callback)
+        return OffLoop(f"The {what} of {self.name}", callback, timeout_s)
+
+    def _work(self, what: str, callback: Callable[..., Any], results: tuple[type, ...]) -> Callable[..., Any]:
+        """Its failure is shown in chat or to the model, so the cause goes only to the log."""
+        run = self._off_loop(what, callback, self._work_timeout_s)
+
+        def work(*arguments: Any) -> Any:
+            try:
+                if not isinstance(result := run(*arguments), results):
+                    raise PluginFailure(f"The {what} of {self.name} returned {type(result).__name__}, not text.")
+            except PluginFailure as error:
+                log.warning("%s", error)
+                raise RoadieError(f"The {what} failed in its plugin. The details are in roadie.log.") from None
+            return result
+
+        return work
+
+    def _maker(self, id: str, make: Callable[[Settings], Any], kind: type) -> Callable[[Settings], Any]:
+        self._check_function(f"maker of {id}", make)
+
+        def checked(settings: Settings) -> Any:
+            try:
+                if not isinstance(made := make(settings), kind):
+                    raise UsageError(f"It is not a {kind.__name__}.")
+            except Exception as error:
+                raise UsageError(f"The plugin {self.name} could not make {id}. {describe(error)}") from None
+            setattr(made, "id", id)  # noqa: B010
+            return made
+
+        return checked
+
+
+def _check_known(kind: str, name: str, known: Collection[str]) -> None:
+    if name in shapes.NOT_BUILT:
+        raise UsageError(f"{name} belongs to account linking, which is not available in this version.")
+    if name not in known:
+        [nearest] = difflib.get_close_matches(name.lower(), known, n=1, cutoff=0)
+        raise UsageError(f'There is no {kind} "{name}". The nearest is "{nearest}".')
+
+
+def _check_name(kind: str, name: str, taken: Collection[str] = ()) -> None:
+    if not (isinstance(name, str) and _NAME.fullmatch(name)):
+        raise UsageError(f"Name the {kind} with up to 32 lower-case letters, digits, - and _, not {name!r}.")
+    if name in taken:
+        raise UsageError(f'There is already a {kind} "{name}".')

@@ -1,0 +1,102 @@
+"""Keep plugins' code off the event loop, and Roadie's own on it.
+
+A callback runs on a thread of the operating system, where it may block or compute. Roadie's objects are not safe
+there, so the callback is given stand-ins whose methods run on the loop.
+"""
+
+import subprocess
+import traceback
+from _queue import SimpleQueue
+from collections.abc import Callable
+from dataclasses import is_dataclass
+from functools import cache, partial
+from typing import Any
+
+import gevent
+from gevent.threadpool import ThreadPool
+
+from roadie.errors import RoadieError
+from roadie.sessions.context import Workshop
+
+MOST_THREADS = 32
+IDLE_THREAD_S = 60
+_LOOP = gevent.get_hub()
+
+
+class PluginFailure(RoadieError):
+    """A callback raised, missed its deadline or returned the wrong thing."""
+
+
+class OffLoop:
+    """Each callback has threads of its own, so that one which hangs takes none from another."""
+
+    def __init__(self, name: str, callback: Callable[..., Any], timeout_s: float) -> None:
+        self._name = name
+        self._callback = callback
+        self._timeout_s = timeout_s
+        self._threads: ThreadPool | None = None
+
+    def __call__(self, *arguments: Any) -> Any:
+        if self._threads is None:
+            self._threads = ThreadPool(MOST_THREADS, idle_task_timeout=IDLE_THREAD_S)
+        with gevent.Timeout(self._timeout_s, PluginFailure(f"{self._name} took over {self._timeout_s:g} s.")):
+            outcome: Any = self._threads.spawn(_attempt, partial(self._callback, *arguments)).get()
+        result, error = outcome
+        if isinstance(error, RoadieError):
+            raise error
+        if error:
+            raise PluginFailure(f"{self._name} failed. {describe(error)}")
+        return result
+
+
+class StandIn:
+    def __init__(self, target: Any) -> None:
+        self._target = target
+
+    def __getattr__(self, name: str) -> Any:
+        found = getattr(self._target, name)
+        return partial(on_loop, found) if callable(found) else stand_in(found)
+
+
+def stand_in(value: Any) -> Any:
+    """Plain data is left as it is."""
+    if isinstance(value, dict):
+        return {key: stand_in(item) for key, item in value.copy().items()}
+    is_data = isinstance(value, str | tuple) or (is_dataclass(value) and not isinstance(value, Workshop))
+    return StandIn(value) if type(value).__module__.startswith("roadie.") and not is_data else value
+
+
+def on_loop(function: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> Any:
+    """Call a function on the event loop, from any thread, and wait for its result."""
+    work = partial(function, *(it._target if isinstance(it, StandIn) else it for it in arguments), **keywords)
+    if gevent.get_hub() is _LOOP:
+        return work()
+    outcomes: SimpleQueue[tuple[Any, BaseException | None]] = SimpleQueue()
+    _LOOP.loop.run_callback_threadsafe(gevent.spawn, lambda: outcomes.put(_attempt(work)))
+    result, error = outcomes.get()
+    if error:
+        raise error
+    return result
+
+
+@cache
+def share_subprocess() -> None:
+    """gevent can wait for a child process only on the main loop."""
+    for name in ("run", "call", "check_call", "check_output"):
+        setattr(subprocess, name, partial(on_loop, getattr(subprocess, name)))
+
+
+def describe(error: BaseException) -> str:
+    """The cause, and the line of the plugin that it came through."""
+    cause = str(error) if isinstance(error, RoadieError) else f"{type(error).__name__}: {error}"
+    for frame, line in traceback.walk_tb(error.__traceback__):
+        if not frame.f_globals.get("__name__", "").startswith(("roadie.", "importlib", "_frozen")):
+            return f"{cause} ({frame.f_code.co_filename}, line {line})"
+    return cause
+
+
+def _attempt(work: Callable[[], Any]) -> tuple[Any, BaseException | None]:
+    try:
+        return work(), None
+    except BaseException as error:
+        return None, error
