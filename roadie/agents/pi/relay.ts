@@ -116,7 +116,7 @@ function gate(sid: number, cwd: string, settings: pi.SettingsManager, tools: Jso
 		api.registerTool({ ...bash, execute: (...args) => shellOwner.run(sid, () => bash.execute(...args)) });
 		api.on("tool_call", async ({ toolCallId, toolName, input }, { signal }) => {
 			const verdict = await ask(sid, "permit", { toolCallId, toolName, args: input }, signal);
-			env = verdict.env ?? env;
+			if (verdict.allow) env = verdict.env; // A step's calls are all judged before any runs.
 			Object.assign(input, verdict.args);
 			return verdict.allow ? undefined : { block: true, reason: verdict.reason ?? "Stopped." };
 		});
