@@ -1,5 +1,6 @@
 """The channel file. It is read again when it changes, and an invalid version leaves the last valid one in force."""
 
+import gc
 import logging
 import os
 from collections.abc import Callable, Iterator, Mapping
@@ -103,6 +104,14 @@ class ChannelFile:
 
 
 def load(path: Path) -> Policies:
+    gc.disable()  # A collection among the parser's many nodes would hold up every thread, and find nothing.
+    try:
+        return _load(path)
+    finally:
+        gc.enable()
+
+
+def _load(path: Path) -> Policies:
     sections = Value.read(path).entries(("projects", "channels", "dm", "notify", "project_roots", "backends"))
     if "backends" in sections:
         _reserved(sections["backends"])

@@ -34,10 +34,10 @@ def bench_channel_file():
             gate = Gate(channel_file, {"discord": discord}, Hooks())
             actor, place = Actor("discord", "7", "ann"), Place("discord", str(FIRST_ID + count + 100))
             decision_s = statistics.median(timed(gate.check, actor, place) for _ in range(2000))
-            reloads, stalls = zip(*(_reload(channel_file) for _ in range(5)), strict=True)
+            reloads, stalls, busy = zip(*(_reload(channel_file) for _ in range(5)), strict=True)
         yield f"a decision, among {count:,} channels", f"{decision_s * 1000:.3f} ms", ""
         yield f"a change to its first decision, {count:,} channels", ms(*reloads), "100 ms is settling"
-        yield f"the event loop's longest stall in 5 reloads, {count:,}", ms(max(stalls)), ""
+        yield f"the event loop's longest stall in 5 reloads, {count:,}", ms(max(stalls)), f"{ms(max(busy))} of CPU"
 
 
 def bench_config_commands():
@@ -58,8 +58,10 @@ def _document(count, directory):
 
 def _reload(channel_file):
     channel_file.path.touch()
-    started_at, gaps = time.perf_counter(), []
+    started_at, gaps, busy = time.perf_counter(), [], []
     asker = gevent.spawn(lambda: channel_file.policies)
     while not asker.ready():
+        used_s = time.process_time()
         gaps.append(timed(gevent.sleep, 0.001))
-    return time.perf_counter() - started_at, max(gaps)
+        busy.append(time.process_time() - used_s)
+    return time.perf_counter() - started_at, max(gaps), max(busy)
