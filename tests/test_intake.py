@@ -8,6 +8,7 @@ from roadie.access.intake import Situation, decide
 from roadie.access.policy import Policy
 from tests.fakes.chat import Place
 from tests.fakes.model import Bash
+from tests.stage import eventually
 from tests.talk import Thread, is_answer
 
 SESSION = {"is_in_thread": True, "has_session": True}
@@ -167,3 +168,62 @@ def test_participants_and_collaborators_outlast_a_restart(stage, chat, model, ta
     stage.restart()
     thread.say(f".invite {guest.id}")
     thread.sees("does not allow invitations")
+
+
+HOST = """
+from pathlib import Path
+from roadie.chat.types import Button, Content
+
+def person(value, context):
+    return {"allowed": context.actor.name != "stranger", "lookup_failed": context.actor.name == "unknown"}
+
+def policy(value, context):
+    if (Path.home() / "outage").exists():
+        raise OSError("the host is down")
+    return value
+
+def ask(call):
+    call.roadie.add_button("open", lambda call: Content("Private", buttons=(Button("Where", "where:"),)))
+    call.roadie.add_button("where", lambda call: f"in {call.place.thread}")
+    return Content("Open?", buttons=(Button("Open", "open:"),))
+
+def register(roadie):
+    roadie.add_filter("person", person)
+    roadie.add_filter("channel_policy", policy)
+    roadie.add_filter("conversation_intake", lambda value, it: "context" if "fyi" in it.text else "respond")
+    roadie.add_command("ask", "Ask", ask)
+"""
+
+
+@pytest.mark.on("slack")
+def test_the_hosts_filters_decide_intake_and_their_failures_lose_nothing(stage, chat, model, talk):
+    (stage.home / "host.py").write_text(HOST)
+    stranger, unknown = map(chat.add_user, ("stranger", "unknown"))
+    stage.bind(respond="mention")
+    stage.start(ROADIE_PLUGINS=stage.home / "host.py")
+    thread = talk("no mention needed")
+    thread.answer()
+    thread.say("fyi the build is red")
+    thread.say("let me in", user=stranger)
+    thread.say("hello?", user=unknown)
+    thread.say("anyone?", user=unknown)
+    thread.ask("next")
+    assert model.heard == ["no mention needed", "next"] and "fyi the build" in model.requests[-1].prompts[-1]
+    assert "let me in" not in "".join(model.requests[-1].prompts)
+    assert sum("could not verify" in it.text for it in thread.posts) == 1
+
+    def privately(text):
+        return chat.wait(lambda: [it for it in chat.private(chat.owner) if text in it.text], text)[0]
+
+    thread.say(".ask")
+    chat.click(thread.button("Open"), "Open")
+    chat.click(privately("Private"), "Where")
+    assert privately(f"in {thread.place.thread}").place == thread.place
+
+    stage.stop()
+    thread.say("missed")
+    (stage.home / "outage").touch()
+    stage.start()
+    eventually(lambda: "could not read what was missed" in stage.stderr, "the filter to fail")
+    (stage.home / "outage").unlink()
+    assert thread.answer(3, timeout=60) == "echo: missed"

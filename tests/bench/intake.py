@@ -11,7 +11,7 @@ def bench_rolling_channel():
         stage.start()
         room = Thread(chat, stage.channel)
         room.ask("hello", mention=True)
-        for count, repeats in ((0, 5), (10, 5), (1000, 1)):
+        for count, repeats in ((0, 5), (10, 5), (100, 1), (1000, 1)):
             seconds = []
             for _ in range(repeats):
                 settle()
@@ -20,6 +20,8 @@ def bench_rolling_channel():
 
 
 def _mention_after(room, count):
+    answers = len(room.answers)
     for number in range(count):
         room.say(f"remark {number}")
-    room.ask("and now?", mention=True)
+    room.say("and now?", mention=True)
+    room.answer(answers + 1, timeout=90)

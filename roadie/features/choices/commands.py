@@ -64,7 +64,6 @@ class Commands:
         scope, picked = call.argument, "".join(call.values)
         grant = self._check(call, scope)
         if ":" in picked:
-            # In the open, because Slack does not say which thread a private message's menu is in.
             self._roadie.outbox.say(call.place, self._menu(key, scope, grant, picked))
             return None
         value = ""
