@@ -98,12 +98,12 @@ def test_a_person_from_the_hosts_file_brings_their_settings_and_is_welcomed_once
     assert "a-1" in thread.answer() and "person rule" in thread.answer()
     assert "hers · pi/terse" in thread.posts[-1].text and "Say little." in model.requests[0].system
     assert "Prefers tabs." in model.requests[0].prompts[0] and len(model.requests[-1].prompts) == 1
-    direct = chat.dm(ada)
+    direct = chat.add_dm(ada)
     chat.wait(lambda: chat.posts(direct), "the welcome")
 
     stage.restart()
     thread.say(".start", user=ada)
     thread.sees("Hello, a-1.")
     stage.wait_idle()
-    assert [post.text for post in chat.posts(direct)] == ["Hello, a-1."] and not chat.posts(chat.dm(stranger))
+    assert [post.text for post in chat.posts(direct)] == ["Hello, a-1."] and not chat.posts(chat.add_dm(stranger))
     assert not any("let me in" in text for text in model.heard)

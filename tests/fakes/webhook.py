@@ -10,7 +10,7 @@ import requests
 from tests.fakes.chat import FakeChat, Message, Place, Rejection, User, pick
 
 PLUGIN = Path(__file__).parents[2] / "contrib/plugins/webhook.py"
-TOKEN = "stand-in-webhook-token"
+TOKEN = "zz-webhook-token"
 
 
 class FakeWebhook(FakeChat):
