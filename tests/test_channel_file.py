@@ -59,6 +59,12 @@ def test_ways_of_writing_the_same_file(tmp_path, content):
     assert resolve(read(tmp_path, content)) == Policy("/srv/api", "api", ("user:42",), "mention")
 
 
+def test_json_may_escape_an_emoji(tmp_path):
+    context = "🚀 \\ud83d\\ude80"
+    policies = read(tmp_path, json.dumps({"channels": {"a": {"directory": "/srv", "context": context}}}))
+    assert resolve(policies, "a").context == context
+
+
 def test_paths_start_at_home_or_beside_the_file(tmp_path):
     policies = read(tmp_path, "channels: {a: {directory: ~/code}, b: {directory: ./code}}")
     assert resolve(policies, "a").directory == str(Path.home().resolve() / "code")

@@ -5,6 +5,7 @@ into false. Every mistake names its file and line.
 """
 
 import difflib
+import json
 import re
 from collections.abc import Collection, Iterator
 from pathlib import Path
@@ -16,6 +17,7 @@ from roadie.errors import UsageError
 
 _Loader = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
 DEEPEST = 20
+_SURROGATES = re.compile(rb"\\\\|(\\ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2})", re.IGNORECASE)
 _HINTS = {
     r"^ *\t": "Indent with spaces, not tabs.",
     r"^ *\* *:": 'Write the wildcard as "*", with quotes.',
@@ -43,6 +45,9 @@ class Value:
 
     @classmethod
     def parse(cls, data: bytes, path: Path) -> "Value":
+        if data.lstrip(b"\xef\xbb\xbf \t\r\n").startswith(b"{"):
+            # JSON escapes an emoji as two halves, which YAML's parser refuses.
+            data = _SURROGATES.sub(lambda it: json.loads(b'"%b"' % it[1]).encode() if it[1] else it[0], data)
         try:
             _check_expanded_size(data, path)
             node = yaml.compose(data, _Loader)
