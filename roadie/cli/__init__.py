@@ -41,6 +41,8 @@ COMMANDS = sorted(
     for name in os.listdir(os.path.dirname(__file__))
     if not name.startswith(("_", "."))
 )
+CHECKED_BY_THE_SERVICE = ("chat", "help", "pair", "send", "status", "upload-to-chat")
+"""From a tool shell, every other subcommand needs `admin`."""
 
 
 def main() -> None:
@@ -83,7 +85,13 @@ def _run(argv: list[str]) -> int:
     has_name = len(argv) > before and not argv[before].startswith("-")
     name = argv.pop(before) if has_name else "serve"
     module = load(name)
-    return module.run(_parse(module.__doc__ or "", [name, *argv])) or 0
+    arguments = _parse(module.__doc__ or "", [name, *argv])
+    if os.environ.get("ROADIE_TURN_TOKEN") and name not in CHECKED_BY_THE_SERVICE:
+        from roadie.cli._client import ask
+
+        # The turn belongs to the service that started this shell, whichever data directory the subcommand names.
+        ask({"--data-dir": None}, "require-admin")
+    return module.run(arguments) or 0
 
 
 def _parse(usage: str, argv: list[str]) -> Arguments:

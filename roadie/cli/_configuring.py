@@ -6,7 +6,6 @@ import contextlib
 import os
 
 from roadie.cli._client import ask
-from roadie.cli._rights import require_admin
 from roadie.errors import NotRunning
 
 TYPE_CHECKING = False
@@ -18,7 +17,6 @@ if TYPE_CHECKING:
 
 
 def do(arguments: Arguments, action: str, **fields: str) -> Any:
-    require_admin()
     try:
         return ask(arguments, "configure", action=action, **fields)
     except NotRunning:

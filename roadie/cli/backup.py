@@ -29,7 +29,6 @@ from pathlib import Path
 
 from roadie.cli._client import note, show
 from roadie.cli._configuring import file_in_use
-from roadie.cli._rights import require_admin
 from roadie.errors import UsageError
 from roadie.service import paths
 from roadie.wording import count
@@ -42,7 +41,6 @@ if TYPE_CHECKING:
 def run(arguments: Arguments) -> None:
     from roadie.cli._archive import FILES, SECRETS, SESSIONS, packing
 
-    require_admin()
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that half-done work is taken back.
     data_dir = Path(paths.data_dir(arguments["--data-dir"]))
     if not os.path.exists(data_dir / paths.DATABASE):

@@ -36,7 +36,6 @@ import os
 
 from roadie.cli import _configuring
 from roadie.cli._client import note, show
-from roadie.cli._rights import require_admin
 from roadie.wording import count, printable
 
 TYPE_CHECKING = False
@@ -60,7 +59,6 @@ def _check(arguments: Arguments) -> None:
 
     from roadie.access import channel_file
 
-    require_admin()
     path = Path(arguments["FILE"]).absolute() if arguments["FILE"] else _configuring.file_in_use(arguments)
     policies = channel_file.load(path)
     directories = {entry.get("directory", "/") for entry in (*policies.channels.values(), policies.dm)}

@@ -32,7 +32,6 @@ import signal
 from pathlib import Path
 
 from roadie.cli._client import note
-from roadie.cli._rights import require_admin
 from roadie.errors import RoadieError, UsageError
 from roadie.service import paths
 
@@ -45,7 +44,6 @@ def run(arguments: Arguments) -> None:
     from roadie.cli._archive import unpacking
     from roadie.service.lock import Lock
 
-    require_admin()
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that half-done work is taken back.
     source = Path(os.path.expanduser(arguments["FILE"]))
     if not os.path.isfile(source):

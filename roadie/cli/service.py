@@ -34,7 +34,6 @@ import sys
 from pathlib import Path
 
 from roadie.cli._client import note, show
-from roadie.cli._rights import require_admin
 from roadie.errors import RoadieError, UsageError
 from roadie.service import paths
 
@@ -52,7 +51,6 @@ _PATH = re.compile(r"\w+_(DIR|CONFIG|FILE|BIN)")
 def run(arguments: Arguments) -> None:
     from roadie.cli import _units
 
-    require_admin()
     is_launchd, is_system = arguments["--launchd"] or sys.platform == "darwin", arguments["--system"]
     name = f"{_units.LABEL}.plist" if is_launchd else "roadie.service"
     path = Path(_absolute(arguments["--folder"] or _usual_folder(is_launchd, is_system)), name)

@@ -26,7 +26,6 @@ import contextlib
 import signal
 
 from roadie.cli._client import ask, ask_to_end, note, show
-from roadie.cli._rights import require_admin
 from roadie.errors import NotRunning, RoadieError, UsageError
 from roadie.service import paths
 
@@ -43,7 +42,6 @@ def run(arguments: Arguments) -> None:
         _load_service()
         show(str(installation.Installation.find()))
         return
-    require_admin()
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that half-done work is taken back.
     service = {}
     with contextlib.suppress(NotRunning):
