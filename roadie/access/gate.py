@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from roadie.access import people, rules
-from roadie.access.capabilities import GUEST, Capabilities, Capability
+from roadie.access.capabilities import GUEST, NOBODY, Capabilities, Capability
 from roadie.access.channel_file import ChannelFile
 from roadie.access.identity import Identities, Person
 from roadie.access.policy import Policy, checked
@@ -102,7 +102,7 @@ class Gate:
             return None
         channel = platform.channel(place.channel)
         if channel.directory:
-            return Policy(directory=channel.directory, who=())
+            return Policy(directory=channel.directory, who=(), capabilities=NOBODY)
         policy = self.channel_file.policies.resolve(place, channel, self.is_ours(place), if_bound_to)
         return self._filtered(policy, place, channel) if self._hooks.has("channel_policy") else policy
 

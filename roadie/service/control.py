@@ -58,6 +58,7 @@ def host() -> Actor:
 def make_request(roadie: Roadie, arguments: Json, **channel: Any) -> Request:
     if token := arguments.get("token"):
         bearer = roadie.workshop.tokens.bearer(token)
+        roadie.gate.check(bearer.actor, roadie.sessions.thread_of(bearer.session_id)).require_member()
         return Request(roadie, bearer.actor, arguments, bearer.session_id, **channel)
     return Request(roadie, host(), arguments, **channel)
 
