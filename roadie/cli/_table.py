@@ -1,0 +1,46 @@
+"""Print a listing: as JSON, as a table for a person, or as tab-separated lines for a pipe."""
+
+from __future__ import annotations
+
+import json
+import sys
+
+from roadie.cli._client import show
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Mapping, Sequence
+
+    from roadie.cli._client import Json
+
+
+def show_rows(rows: Sequence[Json], columns: Mapping[str, str | Callable[[Json], object]], as_json: bool) -> None:
+    """`columns` has each heading with its key in a row, or a function of the row."""
+    if as_json:
+        show(json.dumps(rows))
+        return
+    from roadie.wording import printable
+
+    def cell(row: Json, column: str | Callable[[Json], object]) -> str:
+        value = row.get(column) if isinstance(column, str) else column(row)
+        return " ".join(printable("" if value is None else str(value)).split())
+
+    cells = [[cell(row, column) for column in columns.values()] for row in rows]
+    if cells and sys.stdout.isatty():
+        _draw(list(columns), cells)
+    elif cells:
+        show("\n".join(map("\t".join, cells)))
+
+
+def _draw(headings: list[str], cells: list[list[str]]) -> None:
+    from rich.cells import cell_len
+    from rich.console import Console
+    from rich.table import Table
+
+    table = Table(box=None, pad_edge=False, header_style="bold")
+    for number, heading in enumerate(headings[:-1]):  # An id that is cut short is of no use.
+        table.add_column(heading.upper(), no_wrap=True, min_width=min(40, max(cell_len(row[number]) for row in cells)))
+    table.add_column(headings[-1].upper(), overflow="fold")
+    for row in cells:
+        table.add_row(*row)
+    Console(markup=False, highlight=False, emoji=False).print(table)
