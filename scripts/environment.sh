@@ -33,34 +33,46 @@ prepare_python() {
     echo "$wanted" >"$stamp"
 }
 
-# The tests have systemd-analyze read the units. Where it is missing, Debian's is unpacked in .cache, not installed.
-prepare_systemd_analyze() (
-    home=$root/.cache/systemd
-    if command -v systemd-analyze >/dev/null || [ -x "$home/systemd-analyze" ] || ! command -v apt-get >/dev/null; then
-        return
+# The tests run these programs. Where one is missing, Debian's is unpacked in .cache, not installed.
+prepare_programs() (
+    home=$root/.cache/debian
+    programs='' packages=''
+    for pair in systemd-analyze:systemd mandoc:mandoc jq:jq zsh:zsh fish:fish; do
+        if ! command -v "${pair%:*}" >/dev/null && [ ! -x "$home/bin/${pair%:*}" ]; then
+            programs="$programs ${pair%:*}" packages="$packages ${pair#*:}"
+        fi
+    done
+    [ -z "$programs" ] && return
+    if ! command -v apt-get >/dev/null; then
+        echo "The tests need these programs:$programs" >&2
+        exit 2
     fi
-    echo "Unpacking systemd-analyze in $home…" >&2
-    mkdir -p "$home/lists/partial" "$home/archives/partial"
+    echo "Unpacking$programs in $home…" >&2
+    mkdir -p "$home/lists/partial" "$home/archives/partial" "$home/bin"
     set -- -qq -o "Dir::State::Lists=$home/lists" -o "Dir::Cache=$home" -o "Dir::Cache::Archives=$home/archives" \
         -o Debug::NoLocking=1
     apt-get "$@" update
-    apt-get "$@" install --download-only --reinstall --no-install-recommends systemd
+    # shellcheck disable=SC2086
+    apt-get "$@" install --download-only --reinstall --no-install-recommends $packages
     for package in "$home"/archives/*.deb; do
         dpkg-deb --extract "$package" "$home/root"
     done
-    cat >"$home/systemd-analyze" <<'END'
+    for program in $programs; do
+        cat >"$home/bin/$program" <<'END'
 #!/bin/sh
-root=$(dirname "$0")/root
+root=$(dirname "$0")/../root name=$(basename "$0")
 case $1 in --user) scope=user ;; *) scope=system ;; esac
 LD_LIBRARY_PATH=$(find "$root" -name 'lib*.so*' -printf '%h\n' | sort -u | paste -sd:) \
-    SYSTEMD_UNIT_PATH=$root/usr/lib/systemd/$scope:$root/lib/systemd/$scope: exec "$root/usr/bin/systemd-analyze" "$@"
+    SYSTEMD_UNIT_PATH=$root/usr/lib/systemd/$scope:$root/lib/systemd/$scope: \
+    exec "$(ls "$root/usr/bin/$name" "$root/bin/$name" 2>/dev/null | head -1)" "$@"
 END
-    chmod +x "$home/systemd-analyze"
+        chmod +x "$home/bin/$program"
+    done
 )
 
 prepare_tests() {
     prepare_python test
-    prepare_systemd_analyze
+    prepare_programs
     pinned=$("$python" -c 'from roadie.agents.pi.program import PINNED; print(PINNED)')
     if ! grep -qs "\"version\": \"$pinned\"" "$root/.cache/backends/pi/node_modules/@earendil-works/pi-coding-agent/package.json" ||
         ! grep -qsF "$root/" "$root/.cache/backends/pi/pi"; then

@@ -18,6 +18,8 @@ from tests.fakes.terminal import FakeTerminal
 ROOT = Path(__file__).parent.parent
 ROADIE = str(Path(sys.executable).with_name("roadie"))
 PI = os.environ.get("ROADIE_TEST_PI") or str(ROOT / ".cache/backends/pi/pi")
+TOOLS_PATH = f"{os.defpath}:/usr/local/bin:{ROOT}/.cache/debian/bin"
+"""Where the other programs that tests run are."""
 OFFLINE = {"PI_OFFLINE": "1", "PI_TELEMETRY": "0", "PI_SKIP_VERSION_CHECK": "1", "AWS_EC2_METADATA_DISABLED": "true"}
 
 

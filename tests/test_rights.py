@@ -32,6 +32,7 @@ CHAT = {
 # Each is harmless where it is allowed, since it lacks something. `stop` and `restart` are only ever refused here.
 SHELL = {
     "help": "nothing",
+    "completion bash": "nothing",
     "status": "sessions",
     "send --channel $ROADIE_CHANNEL_ID hello": "sessions",
     "upload-to-chat notes.txt": "sessions",

@@ -20,7 +20,7 @@ import pytest
 from roadie import __version__
 from roadie.cli import _units
 from tests.fakes.model import Bash
-from tests.stage import ROADIE, ROOT, Stage
+from tests.stage import ROADIE, ROOT, TOOLS_PATH, Stage
 
 CONTRIB = ROOT / "contrib/systemd"
 AWKWARD = "my 100%h $HOME ${PATH} é"
@@ -28,7 +28,7 @@ AWKWARD = "my 100%h $HOME ${PATH} é"
 
 def verify(home, scope, *units):
     """Have systemd read units, which must raise no remark. Returns its dump of what it understood."""
-    program = shutil.which("systemd-analyze") or ROOT / ".cache/systemd/systemd-analyze"
+    program = shutil.which("systemd-analyze", path=TOOLS_PATH)
     command = [program, f"--{scope}", "--man=no", "--generators=no", "verify", *units]
     env = {"HOME": str(home), "XDG_RUNTIME_DIR": str(home), "PATH": os.defpath, "LANG": "C.UTF-8"}
     result = subprocess.run(command, env=env, capture_output=True, text=True)

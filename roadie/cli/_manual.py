@@ -45,7 +45,7 @@ def roff(name: str) -> str:
     lines = [
         f'.TH {page_name(name).upper()} {section_of(name)} 2027-01-01 "Roadie {__version__}" "Roadie Manual"',
         ".SH NAME",
-        f"{page_name(name)} \\- {_escape(summary[0].lower() + summary[1:].rstrip('.'))}",
+        *_wrap(f"{page_name(name)} \\- {_escape(summary[0].lower() + summary[1:].rstrip('.'))}"),
     ]
     section = "Usage"  # So the first paragraph opens the description, also on a page with no synopsis.
     for block in blocks:
@@ -85,7 +85,14 @@ def _table(block: str) -> list[str]:
 
 def _prose(block: str) -> list[str]:
     bold = re.sub(r"`([^`]+)`", r"\\fB\1\\fR", _escape(" ".join(block.split())))
-    return [_protect(sentence) for sentence in re.split(r"(?<=[a-z)]\.) (?=[A-Z])", bold)]
+    sentences = re.split(r"(?<=[a-z)]\.) (?=[A-Z])", bold)
+    return [line for sentence in sentences for line in _wrap(sentence)]
+
+
+def _wrap(text: str) -> list[str]:
+    import textwrap
+
+    return list(map(_protect, textwrap.wrap(text, 76, break_long_words=False, break_on_hyphens=False)))
 
 
 def _escape(line: str) -> str:

@@ -29,6 +29,7 @@ from __future__ import annotations
 import json
 
 from roadie.cli._client import ask, note, show
+from roadie.cli._table import show_rows
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -37,11 +38,11 @@ if TYPE_CHECKING:
 
 def run(arguments: Arguments) -> None:
     result = ask(arguments, "pair", **{name: arguments[f"--{name}"] for name in ("team", "list", "remove")})
-    if arguments["--json"]:
+    if arguments["--list"]:
+        rights = {"rights": lambda row: "admin" if row["admin"] else "team"}
+        show_rows(result, {"person": "person", **rights, "name": "name"}, arguments["--json"])
+    elif arguments["--json"]:
         show(json.dumps(result))
-    elif arguments["--list"]:
-        for row in result:
-            show(f"{row['person']}\t{'admin' if row['admin'] else 'team'}\t{row['name']}")
     elif arguments["--remove"]:
         note(f"{result['person']} is no longer paired.")
     else:

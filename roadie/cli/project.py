@@ -33,6 +33,7 @@ import os
 
 from roadie.cli import _configuring
 from roadie.cli._client import note, show
+from roadie.cli._table import show_rows
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -49,8 +50,8 @@ def run(arguments: Arguments) -> None:
         result = _configuring.do(arguments, "remove", channel=channel)
         note(f"{result['channel']} is no longer bound.")
     else:
-        result = _configuring.do(arguments, "list")
+        rows = _configuring.do(arguments, "list")
+        show_rows(rows, {key: key for row in rows for key in row}, arguments["--json"])
+        return
     if arguments["--json"]:
         show(json.dumps(result))
-    elif arguments["list"] and result:
-        show("\n".join("\t".join(row.values()) for row in result))
