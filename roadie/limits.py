@@ -10,6 +10,7 @@ FILE_BYTES = 100 << 20
 WAITING_MESSAGES = 100
 BOT_MESSAGES_IN_A_ROW = 20
 SUBAGENT_DEPTH = 3
+TIMEOUT_S = 365 * 86400
 
 LONG_PROMPT = "The prompt is over the limit of 1 MB. Put the text in a file in the project and name it."
 

@@ -34,13 +34,14 @@ def is_attachment(call: ToolCall, data_dir: Path) -> bool:
     return call.kind == "read" and Path(os.path.realpath(call.subject)).parent.parent == data_dir / "files"
 
 
-def of(call: ToolCall, project: str) -> list[Act]:
+def of(call: ToolCall, project: str, subfolder: str = "") -> list[Act]:
+    """Working in a `subfolder` does not hide its name from the rules that restrict."""
     match call.kind:
         case "bash":
             return _of_line(call.subject)
         case "read" | "edit":
             paths = dict.fromkeys([os.path.realpath(call.subject), call.subject])
-            return [act for path in paths for act in _of_path(call, Path(path), project)]
+            return [act for path in paths for act in _of_path(call, Path(path), project, subfolder)]
         case "web":
             return [Act("web", call.subject)]
     return [Act(call.kind, call.name)]
@@ -69,16 +70,15 @@ def _of_line(line: str) -> list[Act]:
     return acts
 
 
-def _of_path(call: ToolCall, path: Path, project: str) -> list[Act]:
+def _of_path(call: ToolCall, path: Path, project: str, subfolder: str) -> list[Act]:
     is_inside = path.is_relative_to(project)
     text = str(path.relative_to(project) if is_inside else path)
-    tails = tuple(
-        "/".join(path.parts[start:]) for start in range(len(Path(project).parts) if is_inside else 1, len(path.parts))
-    )
+    top = len(Path(project).parts) - len(Path(subfolder).parts) if is_inside else 1
+    tails = tuple("/".join(path.parts[start:]) for start in range(top, len(path.parts)))
     acts = [Act(call.kind, text, (str(path),), tails, "unknown" if _searches(call) and path.is_dir() else "exact")]
     if not is_inside:
         acts.append(Act("outside", text, lookalikes=tails))
-    if call.kind == "edit" and _RUNS_BY_ITSELF.search(f"/{text}"):
+    if call.kind == "edit" and _RUNS_BY_ITSELF.search("/" + "/".join(path.parts[top:])):
         acts.append(Act("bash", f"(write {text})", reach="unknown"))
     return acts
 

@@ -15,6 +15,8 @@ def explain(policies: Policies, place: Place, channel: Channel, is_ours: bool, f
     before = unfiltered or given
 
     def origin(name: str, value: Any) -> str:
+        if name == "directory" and final and final.folder:
+            return "send --cwd"
         if value != getattr(before, name):
             return "filter"
         if value != getattr(given, name):
@@ -31,7 +33,7 @@ def explain(policies: Policies, place: Place, channel: Channel, is_ours: bool, f
         reason = "there is no `dm` policy whose `who` can admit anyone"
     else:
         reason = "nothing gives it a directory" + ("" if is_ours else ', and "*" does not reach its server')
-    values = {field.name: getattr(final or before, field.name) for field in fields(Policy)}
+    values = {field.name: getattr(final or before, field.name) for field in fields(Policy) if field.name != "folder"}
     settings = {
         name.replace("intake_", "intake."): {
             "value": sorted(value) if isinstance(value, frozenset) else value,

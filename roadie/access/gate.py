@@ -4,6 +4,7 @@ A decision may wait for the host's filters or for the channel file, so never ask
 """
 
 import logging
+import os
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
@@ -12,7 +13,7 @@ from roadie.access import people, rules
 from roadie.access.capabilities import GUEST, NOBODY, Capabilities, Capability
 from roadie.access.channel_file import ChannelFile
 from roadie.access.identity import Identities, Person
-from roadie.access.policy import Policy, checked
+from roadie.access.policy import Folder, Policy, checked
 from roadie.chat.platform import Platform
 from roadie.chat.types import Actor, Channel, Place
 from roadie.errors import RoadieError, UsageError
@@ -79,6 +80,8 @@ class Gate:
         self.paired_servers: set[str] = set()
         self.invitations: dict[tuple[Place, str], Actor] = {}
         """Who has invited whom, as `platform:id`, to which thread."""
+        self.folders: dict[Place, Folder] = {}
+        """The threads that work in a subfolder or a worktree."""
         self._platforms = platforms
         self._hooks = hooks
 
@@ -104,7 +107,9 @@ class Gate:
         if channel.directory:
             return Policy(directory=channel.directory, who=(), capabilities=NOBODY)
         policy = self.channel_file.policies.resolve(place, channel, self.is_ours(place), if_bound_to)
-        return self._filtered(policy, place, channel) if self._hooks.has("channel_policy") else policy
+        if self._hooks.has("channel_policy"):
+            policy = self._filtered(policy, place, channel)
+        return policy and policy.within(self.folders.get(place))
 
     def is_ours(self, place: Place) -> bool:
         """Anyone can add a public bot to a server of their own, so the wildcard reaches only servers known here."""
@@ -124,6 +129,8 @@ class Gate:
         grant = self.examine(actor, place)
         if Capability.SESSIONS not in grant.capabilities:
             raise Denied("You do not have access to Roadie in this channel.")
+        if (folder := grant.policy.folder) and os.path.realpath(folder.path) != folder.path:
+            raise Denied(f"This thread's directory, {folder.path}, has become a link. Nothing runs here while it is.")
         if capability not in grant.capabilities:
             raise Denied(f"That needs the `{capability}` capability, which you do not have in this channel.")
         return grant

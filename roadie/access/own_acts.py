@@ -20,13 +20,14 @@ class OwnActs:
         if Capability.SHELL in grant.capabilities and grant.may_approve and not is_sweeping:  # Typing it is approval.
             self._rules = [replace(it, action=Action.ALLOW) if it.action == Action.ASK else it for it in self._rules]
         self._project = os.path.realpath(grant.policy.directory)
+        self._subfolder = grant.policy.subfolder
 
     def check(self, kind: ToolKind, subject: str) -> None:
         """`subject` is a shell line, or a path from the project."""
         if kind == "bash" and rules.allows_all("bash", self._rules):
             return
         whole = subject if kind == "bash" else os.path.normpath(os.path.join(self._project, subject))
-        for act in acts.of(ToolCall("", kind, kind, whole), self._project):
+        for act in acts.of(ToolCall("", kind, kind, whole), self._project, self._subfolder):
             rule = rules.decide(act, self._rules)
             if rule.action != Action.ALLOW:
                 verb = "denies" if rule.action == Action.DENY else "needs an approval for"

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from roadie.access.capabilities import Capabilities, Capability
 from roadie.chat.types import Channel, Place
@@ -28,6 +28,15 @@ CHOICES = {
     "intake_join": ("mention", "message", "never"),
     "intake_other": ("context", "ignore"),
 }
+
+
+class Folder(NamedTuple):
+    """Where a thread works instead of its project's directory."""
+
+    project: str
+    path: str
+    subfolder: str
+    """The way to it from the top of the project, or of the worktree that it is in."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -58,6 +67,21 @@ class Policy:
     thinking: str = ""
     agent: str = ""
     verbosity: str = ""
+    folder: Folder | None = None
+    """Set by the gate in a thread that has one. `directory` is then its path."""
+
+    @property
+    def root(self) -> str:
+        """The project's own directory."""
+        return self.folder.project if self.folder else self.directory
+
+    @property
+    def subfolder(self) -> str:
+        return self.folder.subfolder if self.folder else ""
+
+    def within(self, folder: Folder | None) -> "Policy":
+        """A folder counts only while the channel is bound to the project that it was chosen in."""
+        return replace(self, directory=folder.path, folder=folder) if folder and folder.project == self.root else self
 
     @property
     def is_answered(self) -> bool:

@@ -1,53 +1,76 @@
 """Send a prompt to a channel or a thread.
 
 Usage:
-  roadie send (--channel ID | --thread ID) [--file PATH]... [options] [--] [PROMPT...]
+  roadie send [--file PATH]... [options] [--] [PROMPT...]
 
-In a channel the prompt opens a new thread and session; in a thread it
-continues the session. With no PROMPT, or with a dash, it is read from stdin.
+In a channel or a project the prompt opens a new thread and session; in a thread
+or a session it continues the conversation. In an agent's shell, it goes to that
+shell's own thread unless another is named. With no PROMPT, or with a dash, it
+is read from stdin.
 
 Roadie prints the session's id as soon as the prompt is stored. If the service
-is down, the prompt is kept and runs at its next start.
+is down, the prompt is kept and runs at its next start. If it then cannot run,
+`roadie status` and the notify channels say why.
 
 A user who cannot open the data directory can send through the service's HTTP
 endpoint, by setting the two variables below. Nothing is kept for them while the
 service is down.
 
 Options:
-  --channel ID    A project channel, as ID or PLATFORM:ID.
-  --thread ID     A thread that has a session.
-  --file PATH     Attach a file; up to 10 of them, 100 MiB in all.
-  --wait          Wait for the turn to end and print only the answer.
-  --json          Print one object: session_id, thread_id, status, and text after waiting.
-  --data-dir DIR  The service's data directory.
+  --channel ID         A project channel, as ID or PLATFORM:ID.
+  --thread ID          A thread that has a session.
+  --session ID         A session, by its id or an unambiguous start of it.
+  --project NAME       The one channel of a project.
+  --cwd DIR            Keep the new thread in a subfolder or a git worktree of the project.
+                       A bare name is taken from the project; ./DIR and ../DIR from here.
+  --file PATH          Attach a file; up to 10 of them, 100 MiB in all.
+  --model NAME         The session's model from now on.
+  --agent NAME         The session's agent from now on, such as plan.
+  --backend NAME       The backend of the new session.
+  --user NAME          Whom to credit, by name or id. It gives none of their rights.
+  --parent-session ID  The session that hooks are told started the new one.
+  --notify-only        Post the text and start no turn.
+  --key KEY            A send that repeats a key runs nothing, and gets the first one's result.
+  --wait               Wait for the turn to end and print only the answer.
+  --timeout TIME       Stop waiting after this long, as in 90, 10m or 2h. The turn goes on.
+  --json               Print one object: session_id, thread_id, status, and text after waiting.
+  --send-at WHEN       Schedule it: a time, a cron expression or an interval.
+  --tz ZONE            The schedule's time zone, such as Europe/Paris.
+  --pre-run COMMAND    Fire only if this command succeeds, and add its output to the prompt.
+  --missed WHAT        After downtime, run a missed firing once or skip it: run or skip.
+  --data-dir DIR       The service's data directory.
 
 Environment:
   ROADIE_SERVICE_TOKEN  The service's token; ROADIE_SERVICE_TOKEN_FILE names a file holding it.
   ROADIE_LOCK_PORT      The port of its endpoint.
 
 Exit status:
-  0  The prompt was stored, or the awaited turn completed.
-  1  The prompt was refused, or the awaited turn failed or was stopped.
-  2  Wrong usage, or no such channel or thread.
-  3  The service is not running, and the prompt was not kept.
+  0    The prompt was stored, or the awaited turn completed.
+  1    The prompt was refused, or the awaited turn failed or was stopped.
+  2    Wrong usage, or no such destination, directory, model, agent or backend.
+  3    The service is not running, and the prompt was not kept.
+  124  The timeout passed.
 
 Examples:
   roadie send --channel C0123ABCD "Update the dependencies and run the tests"
-  git diff | roadie send --channel C0123ABCD --wait > review.md
+  git diff | roadie send --channel C0123ABCD --wait --timeout 10m > review.md
   roadie send --channel C0123ABCD --file build.log "Why did this fail?"
+  roadie send --project api --cwd docs --key "links-$(date +%F)" "Fix the broken links"
+  roadie send --project api --notify-only "The deploy has finished"
 """
 
 from __future__ import annotations
 
 import json
 import os
+import re
 import sys
 import time
 
 from roadie import limits
 from roadie.cli import _attachments
 from roadie.cli._client import Connection, Disconnected, note, patiently, show
-from roadie.errors import NotRunning, RoadieError, UsageError
+from roadie.errors import NotRunning, RoadieError, TimedOut, UsageError
 from roadie.service import paths, uploads
 
 TYPE_CHECKING = False
@@ -58,20 +81,73 @@ if TYPE_CHECKING:
     from roadie.cli._attachments import Attachment
     from roadie.cli._client import Exchange, Json
 
+DESTINATIONS = ("--channel", "--thread", "--session", "--project")
+TEXTS = (*DESTINATIONS, "--cwd", "--model", "--agent", "--backend", "--user", "--parent-session", "--key")
+SWITCHES = ("--notify-only", "--wait", "--json")
+FOR_A_SCHEDULE = ("--tz", "--pre-run", "--missed")
+LONGEST_KEY = 200
+
+
+class Watch:
+    """Follows a send: it keeps what the service has said, shows progress, and raises `TimedOut` when time is up."""
+
+    def __init__(self, timeout: str | None) -> None:
+        self.known: Json = {"session_id": None, "thread_id": None}
+        self._timeout_s = 0 if timeout is None else _seconds(timeout)
+        self._has_line = False
+
+    def __enter__(self) -> None:
+        self._set_alarm(self._timeout_s)
+
+    def __exit__(self, *_: object) -> None:
+        self._set_alarm(0)
+        if self._has_line:
+            self._draw("")
+
+    def hear(self, record: Json) -> None:
+        if "progress" in record:
+            self._draw(record["progress"])
+        else:
+            self.known = record
+
+    def _set_alarm(self, seconds: float) -> None:
+        if self._timeout_s:
+            import signal
+
+            signal.signal(signal.SIGALRM, self._give_up)
+            signal.setitimer(signal.ITIMER_REAL, seconds)
+
+    def _give_up(self, *_: object) -> None:
+        session_id = self.known["session_id"]
+        outlook = f"The session {session_id} goes on." if session_id else "The prompt may not have been stored."
+        raise TimedOut(f"Stopped waiting after {self._timeout_s:g} s. {outlook}")
+
+    def _draw(self, text: str) -> None:
+        from roadie.wording import printable
+
+        self._has_line = True
+        # Wrapping is off while it is written, so that a long line can still be replaced.
+        print(f"\r\x1b[K\x1b[?7l{printable(text)}\x1b[?7h", end="", file=sys.stderr, flush=True)
+
 
 def run(arguments: Arguments) -> None:
-    data_dir = paths.data_dir(arguments["--data-dir"])
+    _check(arguments)
+    data_dir, watch = paths.data_dir(arguments["--data-dir"]), Watch(arguments["--timeout"])
     attachments = _attachments.open_all(arguments["--file"])
-    request = {
-        "op": "send",
-        "key": os.urandom(12).hex(),  # With it, sending again after a lost connection is harmless.
-        "prompt": _prompt(arguments["PROMPT"]),
-        "channel": arguments["--channel"],
-        "thread": arguments["--thread"],
-        "wait": arguments["--wait"],
-        "json": arguments["--json"],
-    }
-    result = _send_by_token(data_dir, request, attachments) or _send(data_dir, request, attachments)
+    request = _request(arguments)
+    if arguments["--send-at"] is not None:
+        from roadie.cli._scheduling import schedule  # type: ignore[import-not-found,unused-ignore]
+
+        schedule(arguments, _with_files(data_dir, request, attachments))
+        return
+    try:
+        with watch:
+            result = _send_by_token(data_dir, request, attachments, watch)
+            result = result or _send(data_dir, _with_files(data_dir, request, attachments), watch)
+    except TimedOut:
+        if arguments["--json"]:
+            show(json.dumps({**watch.known, "status": "timeout"}))
+        raise
     if arguments["--json"]:
         show(json.dumps(result))
     elif text := result.get("text", result["session_id"]):
@@ -80,10 +156,49 @@ def run(arguments: Arguments) -> None:
         raise RoadieError(result["error"])
 
 
+def _check(arguments: Arguments) -> None:
+    for option in TEXTS:
+        if arguments[option] is not None and not arguments[option].strip():  # Most likely an unset variable.
+            raise UsageError(f"{option} is empty.")
+    named = sum(bool(arguments[option]) for option in DESTINATIONS)
+    if named > 1 or not (named or os.environ.get("ROADIE_THREAD_ID")):
+        raise UsageError("Give one of --channel, --thread, --session or --project.")
+    if len(arguments["--key"] or "") > LONGEST_KEY:
+        raise UsageError(f"--key is over the limit of {LONGEST_KEY} characters.")
+    if arguments["--send-at"] is None:
+        for option in FOR_A_SCHEDULE:
+            if arguments[option] is not None:
+                raise UsageError(f"{option} needs --send-at.")
+    elif arguments["--wait"]:
+        raise UsageError("--wait cannot be used with --send-at.")
+
+
+def _seconds(text: str) -> float:
+    found = re.fullmatch(r"(\d*\.?\d+) ?([smh]?)", text.strip().lower())
+    seconds = float(found[1]) * {"m": 60, "h": 3600}.get(found[2], 1) if found else 0
+    if not 0 < seconds <= limits.TIMEOUT_S:
+        raise UsageError(f'--timeout must be a time such as 90, 10m or 2h, and at most a year, not "{text}".')
+    return seconds
+
+
+def _request(arguments: Arguments) -> Json:
+    request = {option[2:].replace("-", "_"): arguments[option] for option in (*TEXTS, *SWITCHES)}
+    if not any(arguments[option] for option in DESTINATIONS):
+        request["thread"] = os.environ["ROADIE_THREAD_ID"]
+    if cwd := request["cwd"]:
+        cwd = os.path.expanduser(cwd)
+        request["cwd"] = os.path.realpath(cwd) if cwd.split("/")[0] in (".", "..") else cwd
+    if request["wait"] and os.isatty(2) and os.environ.get("TERM") != "dumb":
+        request["progress"] = True
+    # With a key, sending again after a lost connection is harmless.
+    key = request["key"] or os.urandom(12).hex()
+    return {**request, "op": "send", "key": key, "prompt": _prompt(arguments["PROMPT"])}
+
+
 def _prompt(words: list[str]) -> str:
     if words and words != ["-"]:
         prompt = " ".join(words)
-    elif not words and sys.stdin.isatty():
+    elif not sys.stdin or (not words and sys.stdin.isatty()):
         raise UsageError("Give a prompt, or pipe one in.")
     else:
         prompt = sys.stdin.buffer.read(limits.PROMPT_BYTES + 4).decode("utf-8-sig", "replace")
@@ -93,7 +208,7 @@ def _prompt(words: list[str]) -> str:
     return prompt.replace("\r\n", "\n")
 
 
-def _send_by_token(data_dir: str, request: Json, attachments: list[Attachment]) -> Json | None:
+def _send_by_token(data_dir: str, request: Json, attachments: list[Attachment], watch: Watch) -> Json | None:
     """None if the data directory is the way to the service."""
     given = os.environ.get
     has_token = given("ROADIE_SERVICE_TOKEN") or given("ROADIE_SERVICE_TOKEN_FILE")
@@ -105,7 +220,7 @@ def _send_by_token(data_dir: str, request: Json, attachments: list[Attachment]) 
     from roadie.cli._remote import Remote
 
     try:
-        return _ask(lambda: Remote(request, attachments), request["wait"])
+        return _ask(lambda: Remote(request, attachments), request["wait"], watch)
     except NotRunning:
         # The folder may be this user's own, from `roadie chat`. Only a service's has a spool.
         if can_open and os.path.exists(os.path.join(data_dir, paths.SPOOL)):
@@ -113,12 +228,16 @@ def _send_by_token(data_dir: str, request: Json, attachments: list[Attachment]) 
         raise
 
 
-def _send(data_dir: str, request: Json, attachments: list[Attachment]) -> Json:
-    if attachments:
-        paths.make_private(data_dir)
-        request = {**request, "files": uploads.stage(data_dir, [(it.name, it.pieces()) for it in attachments])}
+def _with_files(data_dir: str, request: Json, attachments: list[Attachment]) -> Json:
+    if not attachments:
+        return request
+    paths.make_private(data_dir)
+    return {**request, "files": uploads.stage(data_dir, [(it.name, it.pieces()) for it in attachments])}
+
+
+def _send(data_dir: str, request: Json, watch: Watch) -> Json:
     try:
-        return _ask(lambda: Connection(data_dir, request), request["wait"])
+        return _ask(lambda: Connection(data_dir, request), request["wait"], watch)
     except UsageError:
         uploads.discard(request.get("files", ()))
         raise
@@ -130,11 +249,11 @@ def _send(data_dir: str, request: Json, attachments: list[Attachment]) -> Json:
         return {"session_id": None, "thread_id": None, "status": "stored"}
 
 
-def _ask(connect: Callable[[], Exchange], outlasts_restarts: bool) -> Json:
+def _ask(connect: Callable[[], Exchange], outlasts_restarts: bool, watch: Watch) -> Json:
     exchange = connect()
     while True:
         try:
-            return dict(exchange.result())
+            return dict(exchange.result(watch.hear))
         except Disconnected:
             if not outlasts_restarts:
                 raise
@@ -144,7 +263,7 @@ def _ask(connect: Callable[[], Exchange], outlasts_restarts: bool) -> Json:
 def _spool(data_dir: str, request: Json) -> None:
     paths.make_private(data_dir)
     folder = os.path.join(data_dir, paths.SPOOL)
-    path = os.path.join(folder, f"{time.time_ns()}-{request['key']}")
+    path = os.path.join(folder, f"{time.time_ns()}-{os.getpid()}")
     try:
         os.makedirs(folder, exist_ok=True)
         with open(path, "w") as file:

@@ -4,7 +4,7 @@ Either way it stays in its channel and its directory, before the audience that i
 """
 
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import gevent
@@ -16,6 +16,7 @@ from roadie.chat.types import Actor, Place
 from roadie.errors import RoadieError, UsageError
 from roadie.operations import finding, needs
 from roadie.plugin import Roadie
+from roadie.sessions import folders
 from roadie.sessions.conversation import opening_key
 from roadie.sessions.inbox import UNSETTLED, new_id
 from roadie.sessions.profiles import spec_for
@@ -59,6 +60,7 @@ def fork(roadie: Roadie, grant: Grant, number: int | None = None, chat_id: str =
         owner=grant.actor,
         title=clip(f"Fork of {source.title}", TITLE_LENGTH),
         directory=source.directory,
+        folder=source.folder,
         backend=source.backend,
         native_id=source.native_id and backend.fork(spec, source.native_id, cut.point if cut else ""),
         last_model=source.last_model,
@@ -122,6 +124,7 @@ def _session_in(roadie: Roadie, grant: Grant) -> Session:
 
 def _check_destination(roadie: Roadie, actor: Actor, session: Session, place: Place) -> Grant:
     grant = roadie.gate.check(actor, place)
+    grant = replace(grant, policy=grant.policy.within(folders.of(session)))
     if not finding.may_show(roadie, session, place):
         raise Denied("Other people could read it in a new thread, so this conversation stays here.")
     if grant.policy.directory != session.directory:
@@ -158,6 +161,7 @@ def _copy_transcript(source: Session, copy: Session, cut: Line | None) -> None:
 
 
 def _open(roadie: Roadie, session: Session, text: str) -> None:
+    folders.keep(roadie.workshop, session)
     roadie.outbox.add(*roadie.outbox.compose(session.place, text, opening_key(session)))
     roadie.database.after_commit(partial(roadie.sessions.wake, session))
 

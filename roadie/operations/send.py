@@ -1,22 +1,47 @@
 """Send a prompt that was not written in chat."""
 
+import contextlib
+import os
 import secrets
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import gevent
 
 from roadie import limits
 from roadie.access.capabilities import Capability
 from roadie.access.gate import Grant
-from roadie.chat.types import Attachment, Content, Place
+from roadie.chat.platform import ChatError
+from roadie.chat.types import Actor, Attachment, Content, Place, Upload
 from roadie.errors import NotRunning, RoadieError, UsageError
-from roadie.operations import needs
+from roadie.operations import finding, needs
 from roadie.plugin import Roadie
 from roadie.redaction import well_formed
+from roadie.sessions import folders
 from roadie.sessions.inbox import Arrival
 from roadie.sessions.registry import Submission
 from roadie.store.models import Kind, Message, Outcome, Session
-from roadie.wording import clip
+from roadie.wording import clip, code, one_line
 
+SOURCE = "send"
 ECHO_LENGTH = 1200
+CONNECT_PATIENCE_S = 5
+DESTINATIONS = ("channel", "thread", "session", "project")
+
+Options = Mapping[str, Any]
+"""Plain data: `prompt`, one of `DESTINATIONS`, and any of `cwd`, `model`, `agent`, `backend`, `user`,
+`parent_session`, `notify_only` and `files`, the paths of staged copies. Other keys are ignored."""
+
+
+@dataclass(frozen=True)
+class Wishes:
+    """Given to `send_choices`, which refuses them or returns what stores them for a session."""
+
+    grant: Grant
+    names: dict[str, str]
 
 
 @needs(Capability.SESSIONS)
@@ -34,18 +59,67 @@ def send(
 
     With the `chat_id` of a typed command that it comes from, the prompt is not shown again.
     """
-    limits.check_prompt(prompt)
-    limits.check_files([file.size for file in files])
-    if not (prompt := well_formed(prompt).strip()) and kind != Kind.COMPACT:
-        raise UsageError("The prompt is empty.")
-    arrival = Arrival("send", key or secrets.token_hex(8), grant.place, grant.actor, prompt, chat_id, files, kind)
-    note = " · ".join([f"Sent by {grant.actor.name}", *(file.name for file in files)])
-    echo = Content(clip(roadie.workshop.redact(prompt), ECHO_LENGTH), note)
-    message = roadie.sessions.submit(Submission(arrival, grant, echo=None if chat_id else echo, set_up=set_up))
-    assert message
-    if message.outcome == Outcome.REFUSED:
-        raise RoadieError(message.answer)
-    return message
+    return _submit(roadie, _submission(roadie, grant, prompt, key, files, kind, chat_id, set_up))
+
+
+def deliver(roadie: Roadie, actor: Actor, options: Options, key: str) -> Message:
+    """Resolve, check and submit a send with the actor's rights. A repeated key returns its first message.
+
+    Keys are shared by all callers, so one that a user has chosen needs a prefix that is theirs alone.
+    """
+    if earlier := roadie.database.run(partial(_earlier, key)):
+        roadie.gate.check(actor, earlier.place).require_member()
+        return earlier
+    return _submit(roadie, prepare(roadie, actor, options, key))
+
+
+def prepare(roadie: Roadie, actor: Actor, options: Options, key: str = "") -> Submission:
+    """All of `deliver`'s checks. Nothing is stored."""
+    place = destination(roadie, actor, options)
+    needed = Capability.SHELL if options.get("cwd") else Capability.SESSIONS
+    grant = roadie.gate.check(_attributed(roadie, actor, place, options.get("user") or ""), place, needed)
+    grant.require_member()
+    grant = replace(grant, place=roadie.gate.conversation(place, grant.policy))
+    session = roadie.sessions.current(grant.place) if grant.place.thread else None
+    if name := options.get("cwd"):
+        grant = _in_folder(roadie, grant, name)
+    if name := options.get("backend"):
+        grant = _with_backend(roadie, grant, session, name)
+    parent = options.get("parent_session") and finding.find(roadie, actor, None, options["parent_session"])
+    if parent and session and session.started_by != parent.id:
+        raise UsageError("--parent-session is for a new session. Send to a channel or a project.")
+    names = {what: options[what] for what in ("model", "agent") if options.get(what)}
+    choose = roadie.workshop.hooks.guard("send_choices", None, Wishes(grant, names)) if names else None
+    kind = Kind.CONTEXT if options.get("notify_only") else Kind.PROMPT
+    files = _staged(roadie, options.get("files") or [])
+
+    def set_up(session: Session) -> None:
+        if choose:
+            choose(session)
+        for file in files if kind == Kind.CONTEXT else ():
+            roadie.outbox.add(*roadie.outbox.compose(grant.place, Content(upload=Upload(file.name, path=file.path))))
+
+    submission = _submission(roadie, grant, options.get("prompt") or "", key, files, kind, "", set_up)
+    return replace(submission, started_by=parent.id if parent else "")
+
+
+def destination(roadie: Roadie, actor: Actor, options: Options) -> Place:
+    """Waits a little for a platform that is still connecting."""
+    given = [way for way in DESTINATIONS if options.get(way)]
+    if len(given) != 1:
+        raise UsageError('Give one of "session", "project", "channel" or "thread".')
+    finders: dict[str, Callable[[str], Place]] = {
+        "channel": partial(find_channel, roadie),
+        "thread": partial(find_thread, roadie),
+        "session": partial(_find_session, roadie, actor),
+        "project": partial(_find_project, roadie, actor),
+    }
+    find = partial(finders[given[0]], well_formed(options[given[0]]).strip())
+    try:
+        return find()
+    except NotRunning:
+        gevent.wait([platform.ready for platform in roadie.platforms.values()], timeout=CONNECT_PATIENCE_S)
+        return find()
 
 
 def find_channel(roadie: Roadie, name: str) -> Place:
@@ -69,6 +143,122 @@ def find_thread(roadie: Roadie, name: str) -> Place:
     places = [place for place in found if platform_id.lower() in ("", place.platform)]
     if len(places) != 1:
         raise UsageError(f"{name} names several threads." if places else f"Roadie knows no thread {name}.")
-    if (platform := roadie.platforms.get(places[0].platform)) and not platform.ready.is_set():
-        raise NotRunning(f"Roadie is not connected to {platform.id} yet.")
+    return _connected(roadie, places[0])
+
+
+def _find_session(roadie: Roadie, actor: Actor, prefix: str) -> Place:
+    try:
+        session = finding.find(roadie, actor, None, prefix)
+    except UsageError:
+        _require_all_connected(roadie)  # Until then, the gate may not know the session's channel.
+        raise
+    if session.parent_id:
+        raise UsageError(f"That is a subagent's session. Send to {code(session.parent_id)}, which delegated to it.")
+    if not session.is_current:
+        raise UsageError(f"The session {session.id} has been left behind by its thread. `resume` it in chat first.")
+    _connected(roadie, session.place)
+    return roadie.sessions.thread_of(session.id)
+
+
+def _find_project(roadie: Roadie, actor: Actor, name: str) -> Place:
+    """The one channel of a project, which is known by its name, its directory or the last part of that."""
+    _require_all_connected(roadie)
+    gate, named, alike = roadie.gate, list[Place](), list[Place]()
+    for platform in roadie.platforms.values():
+        for channel in platform.channels(gate.channel_file.policies.named(platform.id)):
+            gevent.sleep()  # There may be thousands.
+            place = Place(platform.id, channel.id)
+            if not channel.is_direct and (policy := gate.policy(place)):
+                if name.lower() == policy.project.lower() or name.rstrip("/") == policy.directory:
+                    named.append(place)
+                elif name.lower() == os.path.basename(policy.directory).lower():
+                    alike.append(place)
+    places = [place for place in named or alike if gate.admits(actor, place)]
+    if not places:
+        raise UsageError(f"No channel has the project {one_line(name, 100)}. `roadie project list` shows them.")
+    if len(places) > 1:
+        listed = ", ".join(map(str, places[:10]))
+        raise UsageError(f"The project {name} has several channels. Give one with --channel: {listed}")
     return places[0]
+
+
+def _require_all_connected(roadie: Roadie) -> None:
+    for platform_id in roadie.platforms:
+        _connected(roadie, Place(platform_id, ""))
+
+
+def _connected(roadie: Roadie, place: Place) -> Place:
+    if (platform := roadie.platforms.get(place.platform)) and not platform.ready.is_set():
+        raise NotRunning(f"Roadie is not connected to {platform.id} yet.")
+    return place
+
+
+def _attributed(roadie: Roadie, actor: Actor, place: Place, user: str) -> Actor:
+    """Only the name changes, and it still shows who really sent it. Rights go by id and rank."""
+    if not (user := one_line(well_formed(user), 40)):
+        return actor
+    if user.isalnum() and user == user.upper() and (platform := roadie.platforms.get(place.platform)):
+        with contextlib.suppress(ChatError):
+            user = platform.member(place, user).name
+    return replace(actor, name=f"{user} via {actor.name.rpartition(' via ')[2]}")
+
+
+def _in_folder(roadie: Roadie, grant: Grant, name: str) -> Grant:
+    folder = folders.choose(roadie.workshop, grant.policy.root, name)
+    if grant.place.thread and folder != grant.policy.folder:
+        raise UsageError(f"That conversation keeps its directory, {grant.policy.directory}. --cwd is for a new thread.")
+    return replace(grant, policy=grant.policy.within(folder))
+
+
+def _with_backend(roadie: Roadie, grant: Grant, session: Session | None, name: str) -> Grant:
+    backends = roadie.workshop.backends
+    if name.lower() not in backends:
+        raise UsageError(f'There is no backend "{one_line(name, 100)}". The backends are: {", ".join(backends)}.')
+    if session and session.backend != name.lower():
+        raise UsageError(f"That session runs on {session.backend}. --backend is for a new session.")
+    return replace(grant, policy=replace(grant.policy, backend=name.lower()))
+
+
+def _staged(roadie: Roadie, paths: list[str]) -> tuple[Attachment, ...]:
+    files = [Path(path).resolve() for path in paths]
+    for file in files:
+        if file.parent.parent != roadie.workshop.data_dir / "files" or not file.is_file():
+            raise UsageError(f"The attached file {file.name} is no longer there.")
+    return tuple(Attachment(file.name, file.stat().st_size, str(file)) for file in files)
+
+
+def _earlier(key: str) -> Message | None:
+    """A send that was never taken, as by a full queue, does not use up its key."""
+    message: Message | None = Message.get_or_none((Message.source == SOURCE) & (Message.key == key))
+    if message and not message.session_id:
+        message.delete_instance()
+        return None
+    return message
+
+
+def _submission(
+    roadie: Roadie,
+    grant: Grant,
+    prompt: str,
+    key: str,
+    files: tuple[Attachment, ...],
+    kind: Kind,
+    chat_id: str,
+    set_up: Callable[[Session], None] | None,
+) -> Submission:
+    limits.check_prompt(prompt)
+    limits.check_files([file.size for file in files])
+    if not (prompt := well_formed(prompt).strip()) and kind != Kind.COMPACT:
+        raise UsageError("The prompt is empty.")
+    arrival = Arrival(SOURCE, key or secrets.token_hex(8), grant.place, grant.actor, prompt, chat_id, files, kind)
+    note = " · ".join([f"Sent by {grant.actor.name}", *(file.name for file in files)])
+    echo = Content(prompt if kind == Kind.CONTEXT else clip(roadie.workshop.redact(prompt), ECHO_LENGTH), note)
+    return Submission(arrival, grant, echo=None if chat_id else echo, set_up=set_up)
+
+
+def _submit(roadie: Roadie, submission: Submission) -> Message:
+    message = roadie.sessions.submit(submission)
+    assert message
+    if message.outcome == Outcome.REFUSED:
+        raise RoadieError(message.answer)
+    return message

@@ -1,4 +1,4 @@
-"""A send from someone who holds the service token. It can name no path of ours and run no command of its own.
+"""A send from someone who holds the service token. It can attach no file of ours and run no command of its own.
 
 The body is one JSON object. With files it is `application/octet-stream`: the object on one line, listing each file's
 name and size, and then their bytes. So every limit is checked before a byte of them is stored.
@@ -7,9 +7,9 @@ name and size, and then their bytes. So every limit is checked before a byte of 
 import hmac
 import json
 import os
-import secrets
 from collections.abc import Callable, Iterator
 from functools import partial
+from numbers import Real
 from typing import Any, BinaryIO
 
 import gevent
@@ -19,6 +19,7 @@ from roadie import limits
 from roadie.access.yaml_reader import unknown
 from roadie.chat.types import Actor
 from roadie.errors import NotRunning, UsageError
+from roadie.operations.send import DESTINATIONS
 from roadie.plugin import Roadie
 from roadie.redaction import well_formed
 from roadie.service import uploads
@@ -26,9 +27,16 @@ from roadie.service.control import LONGEST_LINE, Json, Request, outcome_of
 from roadie.service.handlers import send
 
 SENDER = Actor("terminal", "service-token", "the service token", rank="service")
-OPTIONS = {"prompt": str, "channel": str, "thread": str, "key": str, "wait": bool, "json": bool, "files": list}
-KINDS = {str: "a string", bool: "true or false", list: "a list"}
+OPTIONS: dict[str, type] = {
+    **dict.fromkeys(("prompt", *DESTINATIONS, "cwd", "model", "agent", "backend", "user", "parent_session"), str),
+    **dict.fromkeys(("notify_only", "wait", "progress", "json"), bool),
+    "key": str,
+    "timeout": Real,
+    "files": list,
+}
+KINDS = {str: "a string", bool: "true or false", list: "a list", Real: "a number"}
 LONGEST_ID = 200
+LONGEST = {"prompt": LONGEST_LINE, "cwd": 4096}
 
 
 class RemoteSend:
@@ -65,10 +73,8 @@ class RemoteSend:
             raise UsageError("A request with files must have the Content-Type application/octet-stream.")
         contents = [(name, uploads.pieces(partial(_read_in_turn, body), name, size)) for name, size in files]
         staged = uploads.stage(str(self._roadie.workshop.data_dir), contents, _sync_aside)
-        # Its keys are kept apart, since repeating someone's key returns their answer.
-        key = f"{SENDER.id}/{options.get('key') or secrets.token_hex(8)}"
         try:
-            return send.handle(Request(self._roadie, SENDER, options | {"key": key, "files": staged}, tell=tell))
+            return send.handle(Request(self._roadie, SENDER, options | {"files": staged}, tell=tell))
         except (UsageError, NotRunning):
             uploads.discard(staged)
             raise
@@ -88,9 +94,10 @@ def _options(text: bytes) -> Json:
         given = json.loads(text).items()
     except (ValueError, AttributeError, RecursionError):
         raise UsageError("The request must be one JSON object of at most 8 MB.") from None
-    options = {}
+    options: Json = {}
     for name, value in given:
-        if name.lower().replace("-", "").replace("_", "") == "prerun":
+        name = name.replace("-", "_")
+        if name.lower().replace("_", "") == "prerun":
             raise UsageError("--pre-run runs a shell command, so it is not available with the service token.")
         if name not in OPTIONS:
             raise UsageError(f"The request has an {unknown('option', name[:LONGEST_ID], OPTIONS)}")
@@ -98,11 +105,11 @@ def _options(text: bytes) -> Json:
             continue
         if not isinstance(value, OPTIONS[name]):
             raise UsageError(f'"{name}" must be {KINDS[OPTIONS[name]]}.')
-        if isinstance(value, str) and name != "prompt" and len(value) > LONGEST_ID:
-            raise UsageError(f'"{name}" is over the limit of {LONGEST_ID} characters.')
+        if isinstance(value, str) and len(value) > (longest := LONGEST.get(name, LONGEST_ID)):
+            raise UsageError(f'"{name}" is over the limit of {longest} characters.')
         options[name] = well_formed(value) if isinstance(value, str) else value
-    if bool(options.get("channel")) == bool(options.get("thread")):
-        raise UsageError('Give either "channel" or "thread".')
+    if not 0 < options.get("timeout", 1) <= limits.TIMEOUT_S:
+        raise UsageError('"timeout" must be a number of seconds above 0, and at most a year.')
     return {"prompt": "", **options}
 
 

@@ -14,6 +14,7 @@ from roadie.chat.types import Actor, Place
 from roadie.errors import RoadieError
 from roadie.promise import Promise
 from roadie.replies import posts
+from roadie.sessions import folders
 from roadie.sessions.context import Workshop
 from roadie.sessions.seat import Seat
 from roadie.sessions.turn import Turn
@@ -107,6 +108,7 @@ class Conversation:
 
             def store() -> None:
                 session.save(only=[Session.thread])
+                folders.keep(workshop, session)
                 workshop.outbox.add(posts.thread(session.place, session.title))
 
             workshop.database.run(store)

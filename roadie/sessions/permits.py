@@ -58,7 +58,7 @@ class Permits:
         if call.kind == "bash" and all(rules.allows_all("bash", rule_set) for rule_set in rule_sets):
             return []
         scopes = []
-        for act in acts.of(call, grants[0].policy.directory):
+        for act in acts.of(call, grants[0].policy.directory, grants[0].policy.subfolder):
             rule = max((rules.decide(act, rule_set) for rule_set in rule_sets), key=lambda rule: rule.action)
             if rule.action == Action.DENY:
                 raise RoadieError(f"The {rule.source} rule `{rule}` denies this. Do not try it another way.")

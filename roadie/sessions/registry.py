@@ -14,6 +14,7 @@ from roadie.access.policy import Policy
 from roadie.chat.types import Actor, Content, Place
 from roadie.errors import RoadieError
 from roadie.replies import posts
+from roadie.sessions import folders
 from roadie.sessions.backends import backend_for
 from roadie.sessions.context import Workshop
 from roadie.sessions.conversation import Conversation, opening_key
@@ -40,6 +41,8 @@ class Submission:
     """Runs in the transaction that accepts the prompt, and so before its turn."""
     backend: str = ""
     """For a session that it begins, if not the channel's."""
+    started_by: str = ""
+    """For a session that it begins, the id of its parent."""
 
 
 class Sessions:
@@ -48,6 +51,7 @@ class Sessions:
         self.live: dict[str, Conversation] = {}
         self._may_run = Event()
         self._heartbeat = gevent.spawn(self._beat)
+        folders.load(workshop)
         workshop.outbox.on_place_gone = partial(gevent.spawn, self._abandon)
 
     def submit(self, submission: Submission) -> Message | None:
@@ -149,15 +153,19 @@ class Sessions:
 
     def _create(self, submission: Submission) -> Session:
         arrival, grant = submission.arrival, submission.grant
-        return Session.create(
+        session: Session = Session.create(
             id=new_id(),
             owner=arrival.actor,
             title=self._title(arrival),
             directory=grant.policy.directory,
+            folder=list(grant.policy.folder or ()),
+            started_by=submission.started_by,
             backend=submission.backend or grant.policy.backend or next(iter(self.workshop.backends)),
             is_private=self.workshop.platforms[grant.place.platform].is_private(grant.place),
             **Session.columns(self._thread_for(arrival, grant.place)),
         )
+        folders.keep(self.workshop, session)
+        return session
 
     def _thread_for(self, arrival: Arrival, place: Place) -> Place:
         """A message written in a channel is answered in a thread that grows from it."""

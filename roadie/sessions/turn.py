@@ -165,7 +165,7 @@ class Turn:
     def context(self, outcome: str, text: str) -> TurnContext:
         session, grant = self.session, self.grants[-1]
         where = (session.id, session.platform, session.channel, session.thread, grant.policy.directory)
-        return TurnContext(*where, grant.actor, outcome, text, session.parent_id)
+        return TurnContext(*where, grant.actor, outcome, text, session.parent_id or session.started_by)
 
     @property
     def _author(self) -> tuple[str, ...]:

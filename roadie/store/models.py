@@ -109,6 +109,10 @@ class Session(PlacedRow):
     """How often it has been resumed."""
     parent_id = TextField(default="")
     """For a subagent's session, the one that delegated to it."""
+    started_by = TextField(default="")
+    """The session named by `send --parent-session`."""
+    folder = TextsField(default=list)
+    """The fields of its `Folder`, if it has one."""
     last_model = TextField(default="")
     context_tokens = IntegerField(default=0)
     context_window = IntegerField(default=0)
@@ -140,6 +144,15 @@ class Invitation(PlacedRow):
 
     class Meta:
         indexes = ((("thread", "channel", "platform", "person"), True),)
+
+
+class ThreadFolder(PlacedRow):
+    """The `Folder` that a thread keeps, whichever session it has."""
+
+    folder = TextsField()
+
+    class Meta:
+        indexes = ((("thread", "channel", "platform"), True),)
 
 
 class Stage(StrEnum):
@@ -290,4 +303,18 @@ class Choice(Row):
         indexes = ((("holder", "key"), True),)
 
 
-TABLES = (Session, Participant, Invitation, Message, Run, Line, Delivery, Cursor, Pairing, Binding, Choice, Welcome)
+TABLES = (
+    Session,
+    Participant,
+    Invitation,
+    ThreadFolder,
+    Message,
+    Run,
+    Line,
+    Delivery,
+    Cursor,
+    Pairing,
+    Binding,
+    Choice,
+    Welcome,
+)

@@ -1,5 +1,6 @@
 """`model`, `thinking`, `agent`, `verbosity` and `<name>-agent`, and their menus."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
@@ -40,6 +41,22 @@ class Commands:
             self._roadie.add_command(Command(key, summary, partial(self._typed, key), argument="name"))
             self._roadie.add_button(f"pick-{key}", partial(self._picked, key))
         self._roadie.add_filter("project_commands", self._add_shortcuts)
+        self._roadie.add_filter("send_choices", self._for_send)
+
+    def _for_send(self, _: None, wishes: send.Wishes) -> Callable[[Session], None]:
+        grant = wishes.grant
+        chosen = {
+            key: names.find(NOUNS[key], name, list(self._on_offer(key, "session", grant)))
+            for key, name in wishes.names.items()
+        }
+        if "agent" in chosen:
+            usable(chosen["agent"], self._definitions.of(grant.policy))
+
+        def set_up(session: Session) -> None:
+            for key, value in chosen.items():
+                self._choices.write(session.id, key, value)
+
+        return set_up
 
     def _add_shortcuts(self, commands: dict[str, Command], grant: Grant) -> dict[str, Command]:
         shortcuts = (

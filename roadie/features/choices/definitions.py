@@ -65,7 +65,9 @@ class Definitions:
         """By name. A project cannot take a name that is built in or the host's, and so cannot loosen its rules."""
         hosts = BUILT_IN | read_folder(str(self._workshop.data_dir / "agents"), follows_links=True)
         try:
-            projects = read_folder(f"{os.path.realpath(policy.directory)}/.pi/agents", follows_links=False)
+            projects: dict[str, Definition] = {}
+            for directory in dict.fromkeys([policy.directory, policy.root]):
+                projects |= read_folder(f"{os.path.realpath(directory)}/.pi/agents", follows_links=False)
         except UsageError:
             projects = {}
         return self._workshop.hooks.filter("agent_definitions", projects | hosts, policy)

@@ -1,56 +1,78 @@
 """`roadie send`."""
 
-from pathlib import Path
-from typing import Any
+import contextlib
+import secrets
 
 import gevent
 
-from roadie.chat.types import Attachment, Place
-from roadie.errors import NotRunning, UsageError
+from roadie.errors import TimedOut, UsageError
 from roadie.operations import send as sending
-from roadie.service import paths
+from roadie.redaction import well_formed
+from roadie.service import uploads
 from roadie.service.control import Json, Request
-from roadie.store.models import Outcome
+from roadie.store.models import Message, Outcome
 
-CONNECT_PATIENCE_S = 5
+PROGRESS_EVERY_S = 0.25
 
 
 def handle(request: Request) -> Json:
-    roadie, arguments = request.roadie, request.arguments
-    place, files = _destination(request), _staged_files(request)
-    message = sending.send(roadie, request.actor, place, arguments["prompt"], arguments.get("key", ""), files)
-    result: dict[str, Any] = {"session_id": message.session_id, "thread_id": None, "status": "queued"}
+    roadie, options = request.roadie, request.arguments
+    is_notice = options.get("notify_only")
+    if options.get("wait") and not is_notice:
+        _refuse_waiting_for_itself(request)
+    message = sending.deliver(roadie, request.actor, options, _key(request))
+    staged = options.get("files") or []
+    if staged and not is_notice and message.files and staged[0] != message.files[0].path:
+        uploads.discard(staged)  # A repeat, which came with copies of its own.
+    status = "posted" if is_notice else message.outcome or "queued"
+    result: Json = {"session_id": message.session_id, "thread_id": None, "status": status}
     request.tell(result)
-    if arguments.get("wait") or arguments.get("json"):
-        result["thread_id"] = roadie.sessions.thread_of(message.session_id).thread
-        request.tell(result)
-    if arguments.get("wait"):
-        settlement = roadie.workshop.inbox.wait(message.id)
-        is_answered = settlement.outcome == Outcome.COMPLETED
-        result |= {"status": settlement.outcome, "text": settlement.answer if is_answered else ""}
-        if not is_answered:
-            result["error"] = settlement.answer
+    with gevent.Timeout(options.get("timeout"), TimedOut("Stopped waiting. The turn goes on.")):
+        if options.get("wait") or options.get("json"):
+            place = roadie.sessions.thread_of(message.session_id)
+            result["thread_id"] = place.thread
+            request.tell(result)
+        if options.get("wait") and is_notice:
+            while roadie.outbox.owes(place):
+                gevent.sleep(0.02)
+            result["text"] = ""
+        elif options.get("wait"):
+            result |= _outcome(request, message)
     return result
 
 
-def _staged_files(request: Request) -> tuple[Attachment, ...]:
-    files = [Path(path).resolve() for path in request.arguments.get("files") or ()]
-    for file in files:
-        if file.parent.parent != request.roadie.workshop.data_dir / paths.FILES or not file.is_file():
-            raise UsageError(f"The attached file {file.name} is no longer there.")
-    return tuple(Attachment(file.name, file.stat().st_size, str(file)) for file in files)
+def _key(request: Request) -> str:
+    """Each sender's keys are kept apart, since repeating a key returns its answer."""
+    actor, key = request.actor, request.arguments.get("key") or secrets.token_hex(8)
+    return f"{'host' if actor.rank == 'host' else actor.person}/{well_formed(key)}"
 
 
-def _destination(request: Request) -> Place:
-    roadie, arguments = request.roadie, request.arguments
+def _refuse_waiting_for_itself(request: Request) -> None:
+    roadie = request.roadie
+    own = roadie.sessions.live.get(request.session_id)
+    if own and own.turn and own.turn.grants[-1].actor == request.actor:
+        place = sending.destination(roadie, request.actor, request.arguments)
+        if roadie.gate.conversation(place, roadie.gate.policy(place)) == own.session.place:
+            raise UsageError("This turn would wait for itself. Leave out --wait, or start a new thread with --channel.")
 
-    def find() -> Place:
-        if arguments.get("thread"):
-            return sending.find_thread(roadie, arguments["thread"])
-        return sending.find_channel(roadie, arguments["channel"])
 
+def _outcome(request: Request, message: Message) -> Json:
+    reporters = [gevent.spawn(_report_progress, request, message)] if request.arguments.get("progress") else []
     try:
-        return find()
-    except NotRunning:
-        gevent.wait([platform.ready for platform in roadie.platforms.values()], timeout=CONNECT_PATIENCE_S)
-        return find()
+        settlement = request.roadie.workshop.inbox.wait(message.id)
+    finally:
+        gevent.killall(reporters)
+    if settlement.outcome == Outcome.COMPLETED:
+        return {"status": settlement.outcome, "text": settlement.answer}
+    return {"status": settlement.outcome, "text": "", "error": settlement.answer}
+
+
+def _report_progress(request: Request, message: Message) -> None:
+    told = ""
+    with contextlib.suppress(OSError):
+        while True:
+            live = request.roadie.sessions.live.get(message.session_id)
+            status = live.turn.view.status if live and live.turn and message not in live.waiting else "Queued"
+            if status != told:
+                request.tell({"progress": (told := status)})
+            gevent.sleep(PROGRESS_EVERY_S)

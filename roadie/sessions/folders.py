@@ -1,0 +1,65 @@
+"""A thread's own working directory: a subfolder of its project, or a git worktree of it.
+
+The gate puts it in the thread's policy, so whatever uses `policy.directory` follows.
+"""
+
+import os
+from functools import partial
+from pathlib import Path
+
+from roadie.access.policy import Folder
+from roadie.errors import UsageError
+from roadie.sessions.context import Workshop
+from roadie.sessions.workspace import Workspace, shown
+from roadie.store.models import Session, ThreadFolder
+
+
+def choose(workshop: Workshop, project: str, name: str) -> Folder | None:
+    """None for the project's directory itself. Links and `..` are resolved first."""
+    if not name.isprintable():
+        raise UsageError(f"{shown(name)} is not the name of a directory.")
+    root, path = Path(os.path.realpath(project)), Path(os.path.realpath(os.path.join(project, name)))
+    if path == root:
+        return None
+    if not (top := _top(workshop, root, path)):
+        raise UsageError(f"{shown(name)} is neither in the project, {shown(root)}, nor in a git worktree of it.")
+    parts = path.relative_to(top).parts
+    if path.is_relative_to(workshop.data_dir) or ".git" in map(str.lower, parts):
+        raise UsageError(f"{shown(name)} holds Roadie's or git's own files, so no session may work there.")
+    if not os.path.isdir(path):
+        raise UsageError(f"There is no directory {shown(path)}.")
+    return Folder(project, str(path), "/".join(parts))
+
+
+def of(session: Session) -> Folder | None:
+    return Folder(*session.folder) if session.folder else None
+
+
+def keep(workshop: Workshop, session: Session) -> None:
+    """Inside a transaction: give a session's folder to its thread, if it has both."""
+    if session.thread and (folder := of(session)):
+        ThreadFolder.replace(folder=folder, **ThreadFolder.columns(session.place)).execute()
+        workshop.database.after_commit(partial(workshop.gate.folders.update, {session.place: folder}))
+
+
+def load(workshop: Workshop) -> None:
+    rows = workshop.database.run(lambda: list(ThreadFolder.select()))
+    workshop.gate.folders.update({row.place: Folder(*row.folder) for row in rows})
+
+
+def _top(workshop: Workshop, root: Path, path: Path) -> Path | None:
+    """The project's directory, or its counterpart in the worktree that holds `path`."""
+    checkout = next((it for it in (path, *path.parents) if os.path.lexists(it / ".git")), None)
+    if checkout and not root.is_relative_to(checkout):
+        ours, theirs = (_git(workshop, it, "rev-parse", "--git-common-dir", "--show-prefix") for it in (root, checkout))
+        # Each side must name the other: either one alone is only a file that anyone may have written or left behind.
+        if len(ours) == len(theirs) == 2 and (root / ours[0]).resolve() == (checkout / theirs[0]).resolve():
+            listed = _git(workshop, root, "worktree", "list", "--porcelain")
+            if f"worktree {checkout}" in listed and path.is_relative_to(checkout / ours[1]):
+                return checkout / ours[1]
+    return root if path.is_relative_to(root) else None
+
+
+def _git(workshop: Workshop, directory: Path, *arguments: str) -> list[str]:
+    finished = Workspace(workshop, str(directory)).run(["git", *arguments])
+    return [] if finished.status else os.fsdecode(finished.output).splitlines()
