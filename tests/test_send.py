@@ -152,6 +152,7 @@ def test_a_key_runs_once_and_a_stored_send_that_is_wrong_is_reported(stage, chat
     endpoint, hold, where = Endpoint(stage), Hold(), stage.channel.channel
     stage.configure({"channels": {where: {"directory": str(stage.project)}}, "notify": [where]})
     model.on("long", ["Done.", hold])
+    (stage.data_dir / "spool").mkdir(parents=True)
     once = ("--channel", where, "--key", "nightly/1")
     for arguments in (once, once, ("--channel", where, "--cwd", "nope")):
         assert send(stage, *arguments, "long")["status"] == "stored"

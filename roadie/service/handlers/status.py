@@ -1,8 +1,10 @@
 """`roadie status`."""
 
 from roadie.operations import status
+from roadie.service import spool
 from roadie.service.control import Json, Request
 
 
 def handle(request: Request) -> Json:
-    return status.of_service(request.roadie, request.actor)
+    failed = spool.failures(request.roadie) if request.actor.rank == "host" else []
+    return status.of_service(request.roadie, request.actor) | {"failed_sends": failed}
