@@ -41,6 +41,7 @@ def _describe(status: Json) -> str:
     rows = [
         ("roadie", f"{status['version']}, pid {status['pid']}, up {duration(status['uptime_s'])}"),
         *((platform["id"], platform["trouble"] or "connected") for platform in status["platforms"]),
+        *(("not sent", f"{it['path']}: {it['error']}") for it in status["failed_sends"]),
         ("channels", channel_file["problem"] or f"{channel_file['entries']} in {channel_file['path']}"),
         ("agents", f"{count(status['live_sessions'], 'live session')}, pids {status['agent_pids']}"),
         ("outbox", f"{status['unsent']} unsent"),
