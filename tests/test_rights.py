@@ -34,6 +34,7 @@ SHELL = {
     "help": "nothing",
     "completion bash": "nothing",
     "status": "sessions",
+    "session show": "sessions",
     "send --channel $ROADIE_CHANNEL_ID hello": "sessions",
     "upload-to-chat notes.txt": "sessions",
     **dict.fromkeys(("backup /none/x", "restore /none/x", "upgrade", "service uninstall", "logs", "doctor"), "admin"),

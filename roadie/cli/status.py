@@ -1,13 +1,15 @@
 """Show what the service is doing.
 
 Usage:
-  roadie status [--json] [--data-dir DIR]
+  roadie status [--watch] [--json] [--data-dir DIR]
 
-Lists the platforms and whether they are connected, the running turns with the
-messages that wait behind them, and what has yet to be delivered.
+Lists the platforms and whether they are connected, the agents' processes, what
+has yet to be delivered, the running turns, the messages queued behind them and
+the requests that wait for a person.
 
 Options:
-  --json          Print one object.
+  --watch         Look again each second until interrupted, also across restarts. A pipe gets each change.
+  --json          Print one object; when watching, one on each line.
   --data-dir DIR  The service's data directory.
 
 Exit status:
@@ -16,37 +18,87 @@ Exit status:
 
 Examples:
   roadie status --json | jq '.runs | length'
+  roadie status --watch
 """
 
 from __future__ import annotations
 
 import json
+import sys
+import time
 
 from roadie.cli._client import ask, show
-from roadie.wording import count, duration
+from roadie.errors import NotRunning
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Iterator
+
     from roadie.cli import Arguments
     from roadie.cli._client import Json
+
+WATCH_EVERY_S = 1
 
 
 def run(arguments: Arguments) -> None:
     status = ask(arguments, "status")
-    show(json.dumps(status) if arguments["--json"] else _describe(status))
+    if not arguments["--watch"]:
+        show(json.dumps(status) if arguments["--json"] else _describe(status))
+    elif sys.stdout.isatty() and not arguments["--json"]:
+        _redraw(_watch(arguments, status))
+    else:
+        _print_changes(_watch(arguments, status), arguments["--json"])
+
+
+def _watch(arguments: Arguments, status: Json) -> Iterator[Json]:
+    while True:
+        yield status
+        time.sleep(WATCH_EVERY_S)
+        try:
+            status = ask(arguments, "status")
+        except NotRunning as error:
+            status = {"error": str(error)}
+
+
+def _redraw(statuses: Iterator[Json]) -> None:
+    from rich.live import Live
+    from rich.text import Text
+
+    from roadie.wording import printable
+
+    with Live(auto_refresh=False) as live:
+        for status in statuses:
+            live.update(Text(printable(_describe(status)), no_wrap=True, overflow="ellipsis"), refresh=True)
+
+
+def _print_changes(statuses: Iterator[Json], as_json: bool) -> None:
+    previous = None
+    for status in statuses:
+        if previous != (previous := status | {"uptime_s": 0}):
+            show(json.dumps(status) if as_json else f"{_describe(status)}\n")
+            sys.stdout.flush()
 
 
 def _describe(status: Json) -> str:
+    from roadie.wording import count, duration, one_line
+
+    if "error" in status:
+        return str(status["error"])
     channel_file = status["channel_file"]
+    agents = [f"{agent['backend']} (pid {agent['pid']})" for agent in status["agents"]]
     rows = [
         ("roadie", f"{status['version']}, pid {status['pid']}, up {duration(status['uptime_s'])}"),
         *((platform["id"], platform["trouble"] or "connected") for platform in status["platforms"]),
         *(("not sent", f"{it['path']}: {it['error']}") for it in status["failed_sends"]),
         ("channels", channel_file["problem"] or f"{channel_file['entries']} in {channel_file['path']}"),
-        ("agents", f"{count(status['live_sessions'], 'live session')}, pids {status['agent_pids']}"),
+        ("agents", ", ".join([count(status["live_sessions"], "live session"), *agents])),
         ("outbox", f"{status['unsent']} unsent"),
     ]
-    for run in status["runs"]:
-        waiting = f" ({run['waiting']} waiting)" if run["waiting"] else ""
-        rows.append(("running", f"{run['session_id']} {run['place']}: {run['status']}{waiting}"))
+    work = [
+        *(("running", it, it["status"]) for it in status["runs"]),
+        *(("queued", it, count(it["waiting"], "message")) for it in status["queues"]),
+        *(("waiting", it, it["text"]) for it in status["requests"]),
+    ]
+    for name, it, detail in work:
+        rows.append((name, f"{it['session_id']} {it['place']} {one_line(it['title'], 30)}: {one_line(detail, 120)}"))
     return "\n".join(f"{name:<9} {text}" for name, text in rows)

@@ -39,19 +39,21 @@ class ForkContext:
 @needs(Capability.SESSIONS)
 def fork_points(roadie: Roadie, grant: Grant) -> list[Line]:
     """What people have said in a thread's session, oldest first."""
-    said = (Line.session_id == _session_in(roadie, grant).id) & (Line.inbox_id != 0)
-    columns = (Line.id, Line.speaker, Line.chat_id, Line.said_at, Line.point, Line.text)
-    query = Line.select(*columns).where(said).order_by(Line.id)
-    return roadie.database.run(lambda: list(query))
+    return _points(roadie, _session_in(roadie, grant))
 
 
 @needs(Capability.SESSIONS)
-def fork(roadie: Roadie, grant: Grant, number: int | None = None, chat_id: str = "") -> Session:
-    """Copy a thread's session into a new thread: whole, or up to a person's nth message or a message in chat."""
-    source, platform = _session_in(roadie, grant), roadie.platforms[grant.place.platform]
+def fork(
+    roadie: Roadie, grant: Grant, number: int | None = None, chat_id: str = "", named: Session | None = None
+) -> Session:
+    """Copy a thread's session into a new thread: whole, or up to a person's nth message or a message in chat.
+
+    A `named` session of that thread need not be its current one, and whoever is in the thread stays there.
+    """
+    source, platform = named or _session_in(roadie, grant), roadie.platforms[grant.place.platform]
     place = platform.new_thread(grant.place)
     policy = _check_destination(roadie, grant.actor, source, place).policy
-    cut = _cut(roadie, grant, number, chat_id)
+    cut = _cut(roadie, source, number, chat_id)
     if cut and not cut.point:
         raise UsageError("The agent has no record of that message to branch from. Choose another.")
     backend, spec = roadie.workshop.backends[source.backend], spec_for(roadie.workshop, policy)
@@ -71,7 +73,8 @@ def fork(roadie: Roadie, grant: Grant, number: int | None = None, chat_id: str =
         copy.save(force_insert=True)
         _copy_transcript(source, copy, cut)
         _open(roadie, copy, f"{literal(grant.actor.name)} forked {_name(source)} from {platform.link(source.place)}.")
-        roadie.database.after_commit(partial(platform.lead, grant.place, place))
+        if not named:
+            roadie.database.after_commit(partial(platform.lead, grant.place, place))
 
     roadie.database.run(store)
     roadie.workshop.hooks.run("session_forked", ForkContext(copy.id, source.id, grant.actor))
@@ -132,18 +135,24 @@ def _check_destination(roadie: Roadie, actor: Actor, session: Session, place: Pl
     return grant
 
 
-def _cut(roadie: Roadie, grant: Grant, number: int | None, chat_id: str) -> Line | None:
+def _points(roadie: Roadie, session: Session) -> list[Line]:
+    columns = (Line.id, Line.speaker, Line.chat_id, Line.said_at, Line.point, Line.text)
+    query = Line.select(*columns).where((Line.session_id == session.id) & (Line.inbox_id != 0)).order_by(Line.id)
+    return roadie.database.run(lambda: list(query))
+
+
+def _cut(roadie: Roadie, source: Session, number: int | None, chat_id: str) -> Line | None:
     """The first line that a fork leaves out. One of Roadie's own messages is kept, up to the next person's."""
     if number is None and not chat_id:
         return None
-    points = fork_points(roadie, grant.actor, grant.place)
+    points = _points(roadie, source)
     if number is not None:
         if not 0 < number <= len(points):
             raise UsageError(f"This session has {count(len(points), 'message')}. `fork from` lists them.")
         return points[number - 1]
     if written := next((line for line in points if line.chat_id == chat_id), None):
         return written
-    ours = Delivery.at(grant.place) & (Delivery.message_id == chat_id) & (Delivery.kind == "message")
+    ours = Delivery.at(source.place) & (Delivery.message_id == chat_id) & (Delivery.kind == "message")
     post = roadie.database.run(lambda: Delivery.get_or_none(ours))
     if not (post and points and post.created_at > points[0].said_at):
         raise UsageError("That message is no part of this session. `fork from` lists those that are.")

@@ -10,10 +10,11 @@ from roadie.access.capabilities import Capability
 from roadie.access.gate import Grant
 from roadie.access.policy import Policy
 from roadie.chat.types import Actor, Place
-from roadie.operations import needs
+from roadie.operations import finding, needs
 from roadie.plugin import Roadie
 from roadie.sessions.conversation import Conversation
 from roadie.store.models import Session
+from roadie.wording import one_line
 
 
 @dataclass(frozen=True)
@@ -38,7 +39,10 @@ def of_place(roadie: Roadie, grant: Grant) -> PlaceStatus:
 
 
 def of_service(roadie: Roadie, actor: Actor) -> dict[str, Any]:
-    """Lists only the runs in places that the actor may use."""
+    """Lists only the work of sessions that the actor may reach."""
+    live = [it for it in list(roadie.sessions.live.values()) if finding.may_reach(roadie, actor, it.session)]
+    by_place, redact = {it.session.place: it for it in live}, roadie.workshop.redact
+    agents = [{"backend": it.id, "pid": pid} for it in roadie.workshop.backends.values() for pid in it.process_ids()]
     channel_file = roadie.gate.channel_file
     channel_count = len(channel_file.policies.channels)
     return {
@@ -48,12 +52,21 @@ def of_service(roadie: Roadie, actor: Actor) -> dict[str, Any]:
         "platforms": platforms(roadie),
         "channel_file": {"path": str(channel_file.path), "entries": channel_count, "problem": channel_file.problem},
         "runs": [
-            {"session_id": run.session_id, "place": str(run.place), "status": run.status, "waiting": run.waiting}
-            for run in _running(roadie, actor, list(roadie.sessions.live.values()))
+            _named(it) | {"status": it.turn.view.status, "started_at": it.turn.started_at, "waiting": len(it.waiting)}
+            for it in live
+            if it.turn
+        ],
+        "queues": [_named(it) | {"waiting": len(it.waiting)} for it in live if it.waiting],
+        "requests": [
+            _named(by_place[it.place])
+            | {"is_permission": it.ask.is_permission, "text": one_line(redact(it.ask.question.text), 200)}
+            for it in roadie.workshop.requests.open.values()
+            if it.place in by_place
         ],
         "live_sessions": len(roadie.sessions.live),
         "unsent": len(roadie.outbox),
-        "agent_pids": [pid for backend in roadie.workshop.backends.values() for pid in backend.process_ids()],
+        "agent_pids": [agent["pid"] for agent in agents],
+        "agents": agents,
     }
 
 
@@ -75,6 +88,11 @@ def health(roadie: Roadie) -> dict[str, Any]:
 def platforms(roadie: Roadie) -> list[dict[str, Any]]:
     redact = roadie.workshop.redact
     return [{"id": it.id, "ready": not it.trouble, "trouble": redact(it.trouble)} for it in roadie.platforms.values()]
+
+
+def _named(conversation: Conversation) -> dict[str, Any]:
+    session = conversation.session
+    return {"session_id": session.id, "title": session.title, "place": str(session.place)}
 
 
 def _running(roadie: Roadie, actor: Actor, conversations: list[Conversation]) -> list[Running]:

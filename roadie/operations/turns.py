@@ -16,6 +16,7 @@ from roadie.store.models import Session
 from roadie.wording import literal
 
 NOTICE_PATIENCE_S = 10
+KILLED = "The session was stopped, so the messages that were waiting did not run."
 
 
 def conversation_in(roadie: Roadie, place: Place) -> Conversation | None:
@@ -48,7 +49,7 @@ def kill(roadie: Roadie, grant: Grant) -> bool:
     conversation = conversation_in(roadie, grant.place)
     chores = roadie.workshop.chores.stop(grant.place)
     if conversation:
-        conversation.close(grant.actor, "The session was stopped, so the messages that were waiting did not run.")
+        conversation.close(grant.actor, KILLED)
     return bool(conversation or chores)
 
 

@@ -13,6 +13,10 @@ class Chores:
         """Whether they are being killed because Roadie is stopping, and not because someone asked."""
         self._places: dict[gevent.Greenlet[..., None], Place] = {}
 
+    @property
+    def places(self) -> set[Place]:
+        return set(self._places.values())
+
     def run(self, place: Place, work: Callable[[], None]) -> None:
         greenlet = gevent.spawn(work)
         self._places[greenlet] = place

@@ -2,22 +2,37 @@
 
 Each line is indexed with a word for its channel, which a session never leaves. So a search in a quiet channel does not
 wade through the matches of a busy one.
+
+Where words are not parted by spaces, each character is indexed as a word and a query is a phrase of them. The triggers
+call `spaced` for that, so a connection that writes lines must have it as an SQL function.
 """
 
+import re
 from collections.abc import Collection
 from contextlib import closing
 from itertools import product
+from typing import Any
 
-from peewee import SqliteDatabase
+from peewee import SqliteDatabase, fn
 
 from roadie.chat.types import Place
-from roadie.store.models import connection
+from roadie.store.models import Line, Session, connection
+
+# Kana, Han and Hangul.
+_UNSPACED = re.compile("[\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af\uf900-\ufaff\uff66-\uff9f\U00020000-\U0003ffff]+")
+
+
+def spaced(text: str) -> str:
+    return text if text.isascii() else _UNSPACED.sub(lambda run: f" {' '.join(run[0])} ", text)
+
+
+connection.register_function(spaced, deterministic=True)
 
 
 def create_index() -> None:
     def values(row: str) -> str:
         scope = "hex(platform || ':' || channel) || (parent_id != '')"
-        return f"{row}.id, {row}.text, (SELECT {scope} FROM session WHERE id = {row}.session_id)"
+        return f"{row}.id, spaced({row}.text), (SELECT {scope} FROM session WHERE id = {row}.session_id)"
 
     add = f"INSERT INTO line_index (rowid, text, scope) VALUES ({values('new')});"
     remove = f"INSERT INTO line_index (line_index, rowid, text, scope) VALUES ('delete', {values('old')});"
@@ -31,16 +46,36 @@ def create_index() -> None:
 
 
 def newest_matches(
-    reader: SqliteDatabase, words: Collection[str], channels: Collection[Place], with_subagents: bool, most: int
+    reader: SqliteDatabase,
+    words: Collection[str],
+    channels: Collection[Place],
+    with_subagents: bool,
+    most: int,
+    among: Any = None,
 ) -> dict[str, int]:
-    """For the sessions that said all of the words in one line most recently: that line's id, by session."""
+    """For the sessions that said all of the words in one line most recently: that line's id, by session.
+
+    `among` is a condition that the sessions must meet.
+    """
     names = (f"{place.platform}:{place.channel}".encode().hex() for place in channels)
     scopes = " OR ".join(map("".join, product(names, "01" if with_subagents else "0")))
-    phrases = " ".join('"' + word.replace('"', '""') + '"' for word in words)
+    phrases = " ".join('"' + spaced(word).replace('"', '""') + '"' for word in words)
     query = """SELECT line.session_id, line.id FROM line_index CROSS JOIN line ON line.id = line_index.rowid
-        WHERE line_index MATCH ? ORDER BY line_index.rowid DESC"""
+        WHERE line_index MATCH ? {} ORDER BY line_index.rowid DESC"""
+    values: list[object] = [f"scope: ({scopes}) AND text: ({phrases})"]
+    narrowing = ""
+    if among is not None:
+        # The span of their lines spares a walk through every match of a common word.
+        theirs = Line.select().where(Line.session_id == Session.id)
+        span = Session.select(fn.MIN(theirs.select(fn.MIN(Line.id))), fn.MAX(theirs.select(fn.MAX(Line.id))))
+        first, last = span.where(among).tuples().execute(reader)[0]
+        if first is None:
+            return {}
+        ids, parameters = Session.select(Session.id).where(among).sql()
+        narrowing = f"AND line_index.rowid BETWEEN ? AND ? AND line.session_id IN ({ids})"
+        values += [first, last, *parameters]
     found: dict[str, int] = {}
-    with closing(reader.execute_sql(query, (f"scope: ({scopes}) AND text: ({phrases})",))) as rows:
+    with closing(reader.execute_sql(query.format(narrowing), values)) as rows:
         for session_id, line_id in rows:
             found.setdefault(session_id, line_id)
             if len(found) == most:

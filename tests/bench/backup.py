@@ -8,6 +8,7 @@ import subprocess
 import sys
 from contextlib import closing
 
+from roadie.store.search import spaced
 from tests.bench.tools import mb, ms, staged, timed
 from tests.talk import Thread
 
@@ -48,6 +49,7 @@ def _fill(stage, sessions, file_mb):
     words = [chance.randbytes(3).hex() for _ in range(2000)]
     [original] = stage.agent_dir.rglob("*.jsonl")
     with closing(sqlite3.connect(stage.data_dir / "roadie.db")) as database, database:
+        database.create_function("spaced", 1, spaced)
         database.execute("CREATE TEMP TABLE copy AS SELECT * FROM session")
         for number in range(sessions):
             said = " ".join(chance.choices(words, k=280))

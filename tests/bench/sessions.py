@@ -3,10 +3,17 @@
 import json
 import random
 import sqlite3
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from pathlib import Path
+from statistics import median
+from threading import Event
 
-from tests.bench.tools import ms, settle, staged
+from roadie.cli._client import ask
+from roadie.store.search import spaced
+from tests.bench.tools import ms, settle, staged, timed
 from tests.talk import Thread
 
 ADD_LINES = "INSERT INTO line (session_id, text, speaker, said_at, inbox_id, chat_id, point, is_unseen)"
@@ -17,7 +24,7 @@ def bench_fork():
     for messages in (2, 2000):
         with staged() as (stage, chat, _):
             thread = _begin(stage, chat)
-            with closing(sqlite3.connect(stage.data_dir / "roadie.db")) as database, database:
+            with _database(stage) as database, database:
                 session_id, file = database.execute("SELECT id, native_id FROM session").fetchone()
                 lines = [(session_id, "word " * 200)] * (messages - 2)
                 database.executemany(f"{ADD_LINES} VALUES (?, ?, '', 0, 0, '', '', 0)", lines)
@@ -34,6 +41,65 @@ def bench_finding():
             for command in (".sessions", ".search the", ".search w4000 the", ".search absent"):
                 taken = ms(*(_answer_s(thread, command) for _ in range(5)))
                 yield f"{command}, {sessions:,} sessions of 50 messages", taken, "under 100 ms"
+
+
+def bench_session_command():
+    """`roadie session` and `roadie status`, from start to exit"""
+    for sessions in (100, 10_000):
+        with staged() as (stage, chat, _):
+            thread = _begin(stage, chat)
+            _fill(stage, sessions)
+            yield from _subcommands(stage, sessions)
+            quiet, busy = _turn_s(thread), _while_searching(stage, thread)
+            yield f"a turn during searches, {sessions:,} sessions", ms(busy), f"{ms(quiet)} without them"
+
+
+def _subcommands(stage, sessions):
+    def run(*command):
+        return timed(subprocess.run, command, env=stage.env, capture_output=True, check=True)
+
+    for line in (
+        "status",
+        "session list --json",
+        "session list --project project --before 60s",
+        "session search the",
+        "session search w4000 the",
+        "session search the --before 60s",
+        "session search absent",
+    ):
+        pairs = [(run(stage.program, *line.split()), run(sys.executable, "-c", "pass")) for _ in range(7)]
+        seconds, bare = map(median, zip(*pairs, strict=True))
+        yield f"{line}, {sessions:,} sessions", ms(seconds), f"{seconds / bare:.1f} times `python -c pass`"
+
+
+def _while_searching(stage, thread):
+    def search():
+        request = {"action": "search", "words": "the", "project": None, "all": False, "most": 50}
+        while not done.is_set():
+            ask({"--data-dir": str(stage.data_dir)}, "session", **request)
+
+    done = Event()
+    with ThreadPoolExecutor(1) as pool:
+        searching = pool.submit(search)
+        try:
+            return _turn_s(thread)
+        finally:
+            done.set()
+            searching.result()
+
+
+def _turn_s(thread):
+    def once():
+        settle()
+        return timed(thread.ask, "hello")
+
+    return median(once() for _ in range(5))
+
+
+def _database(stage):
+    database = sqlite3.connect(stage.data_dir / "roadie.db")
+    database.create_function("spaced", 1, spaced)
+    return closing(database)
 
 
 def _begin(stage, chat):
@@ -61,7 +127,7 @@ def _lengthen(file, messages):
 
 def _fill(stage, sessions):
     chance, words = random.Random(0), [f"w{number}" for number in range(5000)]
-    with closing(sqlite3.connect(stage.data_dir / "roadie.db")) as database, database:
+    with _database(stage) as database, database:
         database.execute("CREATE TEMP TABLE copy AS SELECT * FROM session")
         database.execute("CREATE TEMP TABLE said (session_id, text)")
         for number in range(sessions):

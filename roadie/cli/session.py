@@ -1,0 +1,196 @@
+"""List, read, search, steer and export sessions.
+
+Usage:
+  roadie session list [--project NAME] [--state STATE] [--since AGE] [--before AGE] [--all] [--limit N] [options]
+  roadie session search [--project NAME] [--state STATE] [--since AGE] [--before AGE] [--all] [--limit N]
+                        [options] [--] WORDS...
+  roadie session (show | abort | kill | archive) [SESSION] [options]
+  roadie session read [SESSION] [--last N] [options]
+  roadie session export [SESSION] [--format FORMAT] [options]
+  roadie session wait [SESSION] [--timeout AGE] [options]
+  roadie session fork [SESSION] [--from N] [--prompt TEXT] [options]
+  roadie session kill --all [--project NAME] [options]
+  roadie session archive --idle [AGE] [--project NAME] [options]
+  roadie session attach [SESSION] [options]
+
+SESSION is an id, or a start of one that no other has. An AGE is a length of
+time, such as 90s, 20m, 1h30m, 7d or 2w; a bare number counts seconds.
+
+`list` and `search` put the latest first. `search` finds the sessions with a
+message that has all of the WORDS; no character is an operator. `show` describes
+a session, `read` prints what was said in it, and `export` makes that a document.
+
+`wait` returns when the session has no work left, and prints its last answer.
+`abort` stops its turn. `kill` also drops its queue and stops what its agent left
+running. `archive` kills it and puts it away until someone writes there. `fork`
+copies it into a new thread and prints the copy's id. `attach` joins its thread
+from this terminal.
+
+In a tool shell, SESSION defaults to the shell's own, and only sessions that the
+speaker may use can be reached. Unless a project is named, listings and bulk
+changes there cover only what `sessions` in that thread could show.
+
+Options:
+  --project NAME   Only this project, given by its name, its directory or a channel's id.
+  --state STATE    Only sessions that are running, waiting (for a person), idle or archived.
+  --since AGE      Only sessions active within this time, or since an ISO date.
+  --before AGE     Only sessions quiet for this long, or since before an ISO date.
+  --all            Include archived and subagents' sessions. With `kill`, every session that is live.
+  --limit N        At most this many; 0 for all [default: 50].
+  --last N         Only the last N messages.
+  --format FORMAT  markdown (the default), json or html.
+  --timeout AGE    Give up waiting after this long. The turn goes on.
+  --from N         Fork from before the Nth message that a person wrote.
+  --prompt TEXT    The fork's first prompt.
+  --idle           Every session that has been idle for AGE, by default 1d.
+  --json           Print JSON: an array for a listing, else one object.
+  --data-dir DIR   The service's data directory.
+
+Exit status:
+  0    Done, even if nothing was found or running.
+  1    Refused, or the awaited turn failed or was stopped.
+  2    Wrong usage, or no such session.
+  3    The service is not running.
+  124  The wait timed out.
+
+Examples:
+  roadie session list --state running
+  roadie session list --since 7d --json | jq -r '.[].title'
+  roadie session search flaky test
+  id=$(roadie send --channel C0123ABCD "Run the tests")
+  roadie session wait "$id" --timeout 10m
+  roadie session export "$id" --format html > session.html
+  roadie session fork "$id" --prompt "Try it another way"
+  roadie session archive --idle 30d
+"""
+
+from __future__ import annotations
+
+import json
+import os
+import time
+
+from roadie.cli._client import Connection, Disconnected, ask, note, show
+from roadie.cli._table import show_rows
+from roadie.errors import RoadieError, UsageError
+from roadie.service import paths
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+    from roadie.cli import Arguments
+    from roadie.cli._client import Json
+
+
+def run(arguments: Arguments) -> int | None:
+    if arguments["attach"]:
+        from importlib import import_module
+
+        return import_module("roadie.cli._terminal.attach").run(arguments)  # type: ignore[no-any-return]
+    action = next(name for name in _ACTIONS if arguments[name])
+    _ACTIONS[action](arguments, action)
+    return None
+
+
+def _list(arguments: Arguments, action: str) -> None:
+    most = _number(arguments, "--limit")
+    filters = {name: arguments[f"--{name}"] for name in ("state", "since", "before", "all")}
+    rows = _ask(arguments, action, **filters, words=" ".join(arguments["WORDS"]), most=most and most + 1)
+    last = {"title": "title", "match": "excerpt"} if action == "search" else {"title": "title"}
+    shown = rows[: most or None]
+    show_rows(shown, {"id": "id", "state": "state", "active": _age, "project": "project", **last}, arguments["--json"])
+    if most and len(rows) > most:
+        note(f"These are the latest {most}. `--limit 0` shows all.")
+
+
+def _show(arguments: Arguments, action: str) -> None:
+    session = _ask(arguments, action)
+    lines = (f"{key:<15} {value}" for key, value in session.items() if value not in (None, ""))
+    show(json.dumps(session) if arguments["--json"] else "\n".join(lines))
+
+
+def _read(arguments: Arguments, action: str) -> None:
+    from roadie.cli import _transcript
+
+    messages = _ask(arguments, action, last=_number(arguments, "--last"))["messages"]
+    if text := json.dumps(messages) if arguments["--json"] else _transcript.as_text(messages):
+        show(text)
+
+
+def _export(arguments: Arguments, action: str) -> None:
+    from roadie.cli._transcript import FORMATS
+
+    name = arguments["--format"] or ("json" if arguments["--json"] else "markdown")
+    if not (write := FORMATS.get(name.lower())):
+        raise UsageError(f'There is no format "{name}". Choose markdown, json or html.')
+    show(write(_ask(arguments, "read")))
+
+
+def _wait(arguments: Arguments, action: str) -> None:
+    data_dir, started_at = paths.data_dir(arguments["--data-dir"]), time.time()
+    request = {"op": "session", **_fields(arguments, action), "timeout": arguments["--timeout"], "start": started_at}
+    connection = Connection(data_dir, request)
+    while True:
+        try:
+            result = connection.result()
+            break
+        except Disconnected:
+            connection = Connection.when_back(data_dir, request)
+    if text := json.dumps(result) if arguments["--json"] else result["text"]:
+        show(text)
+    if "error" in result:
+        raise RoadieError(result["error"])
+
+
+def _fork(arguments: Arguments, action: str) -> None:
+    copy = _ask(arguments, action, number=_number(arguments, "--from"), prompt=arguments["--prompt"])
+    show(json.dumps(copy) if arguments["--json"] else copy["id"])
+
+
+def _stop(arguments: Arguments, action: str) -> None:
+    """Prints the sessions that were changed."""
+    if arguments["--idle"]:
+        rows = _ask(arguments, "archive-idle", before="1d" if arguments["AGE"] is None else arguments["AGE"])
+    else:
+        rows = _ask(arguments, "kill-all" if arguments["--all"] else action)
+    show_rows(rows, {"id": "id", "state": "state", "title": "title"}, arguments["--json"])
+    if not rows:
+        note("There was nothing to archive." if action == "archive" else "Nothing was running.")
+
+
+def _ask(arguments: Arguments, action: str, **fields: Any) -> Any:
+    return ask(arguments, "session", **_fields(arguments, action), **fields)
+
+
+def _fields(arguments: Arguments, action: str) -> Json:
+    project = arguments["--project"]
+    directory = project and os.path.realpath(os.path.expanduser(project))
+    return {"action": action, "session": arguments["SESSION"], "project": project, "directory": directory}
+
+
+def _number(arguments: Arguments, option: str) -> int | None:
+    text = arguments[option]
+    if text is not None and not (text.isdecimal() and len(text) < 10):
+        raise UsageError(f'{option} takes a whole number of up to 9 digits, not "{text}".')
+    return None if text is None else int(text)
+
+
+def _age(row: Json) -> str:
+    from roadie.wording import duration
+
+    return f"{duration(row['quiet_s'])} ago"
+
+
+_ACTIONS = {
+    "list": _list,
+    "search": _list,
+    "show": _show,
+    "read": _read,
+    "export": _export,
+    "wait": _wait,
+    "fork": _fork,
+    "abort": _stop,
+    "kill": _stop,
+    "archive": _stop,
+}

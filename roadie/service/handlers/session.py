@@ -1,0 +1,191 @@
+"""`roadie session`."""
+
+import re
+import time
+from collections.abc import Callable, Iterable
+from datetime import datetime
+from functools import cache, partial
+from typing import Any
+
+import gevent
+
+from roadie import limits
+from roadie.chat.types import Place
+from roadie.errors import TimedOut, UsageError
+from roadie.operations import branching, finding, send, steering
+from roadie.operations.finding import State
+from roadie.service.control import Json, Request
+from roadie.store.models import Outcome, Session
+
+SHORTEST_WAIT_S = 0.5  # Even with no time left, a session that has finished gives its answer.
+_UNITS_S = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
+_AMOUNT = r"(\d{1,9}(?:\.\d{1,9})?) ?"
+
+
+def handle(request: Request) -> Any:
+    return _ACTIONS[request.arguments["action"]](request)
+
+
+def named(request: Request) -> Session:
+    """The session whose id starts with the request's `session`; without one, the tool shell's own."""
+    prefix = request.arguments.get("session")
+    if prefix is None and not request.session_id:
+        raise UsageError("Name a session. `roadie session list` lists them.")
+    if prefix in (None, request.session_id) and request.session_id:
+        return finding.find(request.roadie, request.actor, _own_place(request), request.session_id)
+    return finding.find(request.roadie, request.actor, None, str(prefix))
+
+
+def _list(request: Request) -> list[Json]:
+    with_all, most = request.arguments["all"], request.arguments["most"] or steering.EVERY
+    roadie, place, only = request.roadie, _audience(request), _filter(request)
+    return _rows(request, finding.recent(roadie, request.actor, place, most, with_all, with_all, only))
+
+
+def _search(request: Request) -> list[Json]:
+    arguments, place, only = request.arguments, _audience(request), _filter(request)
+    most = arguments["most"] or steering.EVERY
+    hits = finding.search(request.roadie, request.actor, place, arguments["words"], most, arguments["all"], only)
+    rows = _rows(request, (hit.session for hit in hits))
+    return [row | {"speaker": it.speaker or None, "excerpt": it.excerpt} for row, it in zip(rows, hits, strict=True)]
+
+
+def _show(request: Request) -> Json:
+    session = named(request)
+    conversation = request.roadie.sessions.live.get(session.id)
+    return _rows(request, [session])[0] | {
+        "status": conversation.turn.view.status if conversation and conversation.turn else None,
+        "queued": len(conversation.waiting) if conversation else 0,
+        "context_tokens": session.context_tokens,
+        "context_window": session.context_window,
+    }
+
+
+def _read(request: Request) -> Json:
+    session = named(request)
+    messages = [
+        {
+            "role": "user" if it.speaker else "agent",
+            "speaker": it.speaker or None,
+            "at": _iso(it.said_at),
+            "text": it.text,
+        }
+        for it in finding.transcript(request.roadie, request.actor, session, request.arguments.get("last"))
+    ]
+    return _rows(request, [session])[0] | {"messages": messages}
+
+
+def _wait(request: Request) -> Json:
+    roadie, session, timeout = request.roadie, named(request), request.arguments["timeout"]
+    if session.id == request.session_id:
+        raise UsageError("A session cannot wait for itself. Name another.")
+    # The client's start counts, so that a restart of the service does not begin the time anew.
+    left_s = None if timeout is None else request.arguments["start"] + _seconds(timeout) - time.time()
+    late = TimedOut(f"Session {session.id} is still working.")
+    with gevent.Timeout(None if left_s is None else max(left_s, SHORTEST_WAIT_S), late):
+        status, text = steering.wait(roadie, request.actor, session)
+    thread = roadie.sessions.thread_of(session.id).thread if status == Outcome.COMPLETED else session.thread
+    result = {"session_id": session.id, "thread_id": thread or None, "status": status}
+    return result | ({"text": text} if status in (Outcome.COMPLETED, State.IDLE) else {"text": "", "error": text})
+
+
+def _fork(request: Request) -> Json:
+    roadie, source, prompt = request.roadie, named(request), request.arguments["prompt"]
+    limits.check_prompt(prompt or "")
+    if prompt is not None and not prompt.strip():
+        raise UsageError("The prompt is empty.")
+    copy = branching.fork(roadie, request.actor, source.place, request.arguments["number"], named=source)
+    if prompt:
+        send.send(roadie, request.actor, copy.place, prompt)
+    return _rows(request, [copy])[0]
+
+
+def _change_one(operation: Callable[..., bool], request: Request) -> list[Json]:
+    session = named(request)
+    return _rows(request, [session] if operation(request.roadie, request.actor, session) else [])
+
+
+def _change_many(operation: Callable[..., list[Session]], request: Request) -> list[Json]:
+    return _rows(request, operation(request.roadie, request.actor, _audience(request), _filter(request)))
+
+
+def _own_place(request: Request) -> Place | None:
+    return request.roadie.sessions.thread_of(request.session_id) if request.session_id else None
+
+
+def _audience(request: Request) -> Place | None:
+    """What a tool shell prints may be repeated in its thread, so it sees another project only by naming it."""
+    return None if request.arguments["project"] else _own_place(request)
+
+
+def _filter(request: Request) -> finding.Filter:
+    project, state, since, before = map(request.arguments.get, ("project", "state", "since", "before"))
+    if project == "":
+        raise UsageError("The project's name is empty.")
+    if state is not None and state.lower() not in list(State):
+        raise UsageError(f'There is no state "{state}". Choose one of {", ".join(State)}.')
+    return finding.Filter(
+        finding.Project(project, request.arguments["directory"]) if project else None,
+        State(state.lower()) if state else None,
+        None if since is None else _moment(since),
+        None if before is None else _moment(before),
+    )
+
+
+def _rows(request: Request, sessions: Iterable[Session]) -> list[Json]:
+    busy, now, policy_of = finding.busy(request.roadie), time.time(), cache(request.roadie.gate.policy)
+    return [
+        {
+            "id": it.id,
+            "title": it.title,
+            "state": busy.get(it.id) or (State.ARCHIVED if it.is_archived else State.IDLE),
+            "project": ((policy := policy_of(it.place.parent)) and policy.project) or it.directory.rpartition("/")[2],
+            "directory": it.directory,
+            "platform": it.platform,
+            "channel_id": it.channel,
+            "thread_id": it.thread or None,
+            "owner": it.owner.name,
+            "backend": it.backend,
+            "model": it.last_model or None,
+            "parent_id": it.parent_id or None,
+            "created_at": _iso(it.created_at),
+            "active_at": _iso(it.active_at),
+            "quiet_s": 0 if it.id in busy else max(0, round(now - it.active_at)),
+        }
+        for it in sessions
+    ]
+
+
+def _iso(moment: float) -> str:
+    return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(moment))
+
+
+def _seconds(age: str) -> float:
+    if not re.fullmatch(rf"{_AMOUNT}|({_AMOUNT}[smhdw] ?)+", text := age.strip().lower()):
+        raise UsageError(f'"{age}" is not a length of time. Write it like 90s, 20m, 1h30m, 7d or 2w.')
+    return sum(float(amount) * _UNITS_S[unit] for amount, unit in re.findall(f"{_AMOUNT}([smhdw]?)", text))
+
+
+def _moment(text: str) -> float:
+    """An ISO date, or an age."""
+    if not re.match(r"\d{4}-", text):
+        return time.time() - _seconds(text)
+    try:
+        return datetime.fromisoformat(text).timestamp()
+    except ValueError:
+        raise UsageError(f'"{text}" is not a date. Write it like 2027-01-31 or 2027-01-31T09:00Z.') from None
+
+
+_ACTIONS: dict[str, Callable[[Request], Any]] = {
+    "list": _list,
+    "search": _search,
+    "show": _show,
+    "read": _read,
+    "wait": _wait,
+    "fork": _fork,
+    "abort": partial(_change_one, steering.abort),
+    "kill": partial(_change_one, steering.kill),
+    "archive": partial(_change_one, steering.archive),
+    "kill-all": partial(_change_many, steering.kill_all),
+    "archive-idle": partial(_change_many, steering.archive_idle),
+}
