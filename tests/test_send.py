@@ -58,6 +58,8 @@ def test_a_thread_keeps_its_folder_and_no_other_folder_is_taken(stage, chat, mod
     git(stage, "init", stale)
     (stage.project / "link").symlink_to(stage.home)
     (tree / "new.txt").write_text("Only in the worktree.\n")
+    (tree / ".pi/prompts").mkdir(parents=True)
+    (tree / ".pi/prompts/greet.md").write_text("Greetings from the worktree.")
     model.on("where", Bash("pwd >> ~/where"), "Here.")
     stage.start()
     channel = ("--channel", stage.channel.channel)
@@ -82,6 +84,11 @@ def test_a_thread_keeps_its_folder_and_no_other_folder_is_taken(stage, chat, mod
     assert (stage.home / "where").read_text().split() == list(map(str, [docs, tree, docs, tree, tree]))
     thread.say("!cat new.txt")
     thread.sees("Only in the worktree.")
+    thread.say(".diff")
+    thread.sees("+Only in the worktree.")
+    thread.say(".upload new.txt")
+    chat.wait(lambda: any(post.files for post in thread.posts), "the upload")
+    assert thread.ask(".greet") == "echo: Greetings from the worktree."
 
     docs.rmdir()
     docs.symlink_to(stage.home)

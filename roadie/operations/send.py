@@ -157,7 +157,8 @@ def _find_session(roadie: Roadie, actor: Actor, prefix: str) -> Place:
     if not session.is_current:
         raise UsageError(f"The session {session.id} has been left behind by its thread. `resume` it in chat first.")
     _connected(roadie, session.place)
-    return roadie.sessions.thread_of(session.id)
+    with gevent.Timeout(CONNECT_PATIENCE_S, NotRunning(f"The session {session.id} has no thread yet.")):
+        return roadie.sessions.thread_of(session.id)
 
 
 def _find_project(roadie: Roadie, actor: Actor, name: str) -> Place:
