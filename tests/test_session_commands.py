@@ -36,6 +36,7 @@ def send(stage, prompt, *arguments):
 
 def add_old_copies(stage, source, names, lines=1):
     """Sessions like another, but ten days older."""
+    stage.stop()
     with closing(sqlite3.connect(stage.data_dir / "roadie.db")) as database, database:
         database.create_function("spaced", 1, spaced)
         database.execute("CREATE TEMP TABLE copy AS SELECT * FROM session WHERE id = ?", (source,))
@@ -45,6 +46,7 @@ def add_old_copies(stage, source, names, lines=1):
             database.execute("UPDATE copy SET id = ?1, thread = ?1", (name,))
             database.execute("INSERT INTO session SELECT * FROM copy")
             database.executemany(f"{add} VALUES (?, 'echo of old', '', 0, 0, '', '', 0)", [(name,)] * lines)
+    stage.start()
 
 
 def tags_of(page):
@@ -106,7 +108,7 @@ def test_work_is_shown_awaited_and_stopped(talk, stage, model, slow):
     model.on("risky", Tool("write", {"path": "risky.txt", "content": ""}), "Written.")
     thread = talk("hello")
     thread.answer()
-    [retired] = ids(stage, "list")
+    [retired] = ids(stage, "list", "--project", stage.project.name)
     thread.say(".new")
     thread.say("slow")
     pid = slow.wait_started()

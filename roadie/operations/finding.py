@@ -5,6 +5,7 @@ Without one, it has all that the actor may reach, and is for their eyes alone. T
 session, also in a channel that is no longer a project.
 """
 
+import os
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -45,7 +46,9 @@ class Project:
     directory: str
 
     def is_of(self, policy: Policy | None) -> bool:
-        return bool(policy and (policy.project.lower() == self.name.lower() or policy.directory == self.directory))
+        return bool(
+            policy and (project_name(policy).lower() == self.name.lower() or policy.directory == self.directory)
+        )
 
 
 @dataclass(frozen=True, slots=True)
@@ -64,6 +67,10 @@ class Hit:
     session: Session
     speaker: str
     excerpt: str
+
+
+def project_name(policy: Policy) -> str:
+    return policy.project or os.path.basename(policy.directory)
 
 
 def may_show(roadie: Roadie, session: Session, place: Place) -> bool:

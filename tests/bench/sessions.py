@@ -127,6 +127,7 @@ def _lengthen(file, messages):
 
 def _fill(stage, sessions):
     chance, words = random.Random(0), [f"w{number}" for number in range(5000)]
+    stage.stop()  # It would give up on a database that is held for this long.
     with _database(stage) as database, database:
         database.execute("CREATE TEMP TABLE copy AS SELECT * FROM session")
         database.execute("CREATE TEMP TABLE said (session_id, text)")
@@ -137,3 +138,4 @@ def _fill(stage, sessions):
             lines = ((name, " ".join(["the", *chance.choices(words, k=12)])) for _ in range(50))
             database.executemany("INSERT INTO said VALUES (?, ?)", lines)
         database.execute(f"{ADD_LINES} SELECT *, '', 0, 0, '', '', 0 FROM said")
+    stage.start()

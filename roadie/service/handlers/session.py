@@ -139,7 +139,7 @@ def _rows(request: Request, sessions: Iterable[Session]) -> list[Json]:
             "id": it.id,
             "title": it.title,
             "state": busy.get(it.id) or (State.ARCHIVED if it.is_archived else State.IDLE),
-            "project": ((policy := policy_of(it.place.parent)) and policy.project) or it.directory.rpartition("/")[2],
+            "project": finding.project_name(policy) if (policy := policy_of(it.place.parent)) else None,
             "directory": it.directory,
             "platform": it.platform,
             "channel_id": it.channel,
