@@ -13,6 +13,7 @@ from roadie.chat.types import Actor, Attachment, CommandHint, Content, Form, Pla
 from roadie.sessions.context import Workshop
 from roadie.sessions.registry import Sessions
 from roadie.sessions.tools import BridgeTool, ToolUse
+from roadie.store.timers import Timers
 
 Answer = Content | str | None
 """What a command shows the person who gave it: Markdown, a whole message, or nothing."""
@@ -68,6 +69,7 @@ class Roadie:
         self.database = workshop.database
         self.outbox = workshop.outbox
         self.platforms = workshop.platforms
+        self.timers = Timers(workshop.database, workshop.platforms)
         self.started_at = time.time()
         self.commands: dict[str, Command] = {}
         """By name and by alias."""

@@ -28,6 +28,7 @@ CHAT = {
     **dict.fromkeys(("run-shell-command true", "download", "mcp reconnect"), "shell"),
     **dict.fromkeys(("model other channel", "model other everywhere", "project", "upgrade-and-restart"), "admin"),
     "invite 1": "sessions",
+    "tasks": "sessions",
 }
 # Each is harmless where it is allowed, since it lacks something. `stop` and `restart` are only ever refused here.
 SHELL = {
@@ -36,6 +37,7 @@ SHELL = {
     "status": "sessions",
     "session show": "sessions",
     "send --channel $ROADIE_CHANNEL_ID hello": "sessions",
+    "task list": "sessions",
     "upload-to-chat notes.txt": "sessions",
     **dict.fromkeys(("backup /none/x", "restore /none/x", "upgrade", "service uninstall", "logs", "doctor"), "admin"),
     **dict.fromkeys(("config explain 1", "project remove 1", "setup", "backend install none"), "admin"),

@@ -136,14 +136,14 @@ def run(arguments: Arguments) -> None:
     attachments = _attachments.open_all(arguments["--file"])
     request = _request(arguments)
     if arguments["--send-at"] is not None:
-        from roadie.cli._scheduling import schedule  # type: ignore[import-not-found,unused-ignore]
+        from roadie.cli._scheduling import schedule
 
         schedule(arguments, _with_files(data_dir, request, attachments))
         return
     try:
         with watch:
-            result = _send_by_token(data_dir, request, attachments, watch)
-            result = result or _send(data_dir, _with_files(data_dir, request, attachments), watch)
+            result = send_by_token(data_dir, request, attachments, watch)
+            result = result or send_or_store(data_dir, _with_files(data_dir, request, attachments), watch)
     except TimedOut:
         if arguments["--json"]:
             show(json.dumps({**watch.known, "status": "timeout"}))
@@ -208,7 +208,7 @@ def _prompt(words: list[str]) -> str:
     return prompt.replace("\r\n", "\n")
 
 
-def _send_by_token(data_dir: str, request: Json, attachments: list[Attachment], watch: Watch) -> Json | None:
+def send_by_token(data_dir: str, request: Json, attachments: list[Attachment], watch: Watch) -> Json | None:
     """None if the data directory is the way to the service."""
     given = os.environ.get
     has_token = given("ROADIE_SERVICE_TOKEN") or given("ROADIE_SERVICE_TOKEN_FILE")
@@ -235,7 +235,7 @@ def _with_files(data_dir: str, request: Json, attachments: list[Attachment]) -> 
     return {**request, "files": uploads.stage(data_dir, [(it.name, it.pieces()) for it in attachments])}
 
 
-def _send(data_dir: str, request: Json, watch: Watch) -> Json:
+def send_or_store(data_dir: str, request: Json, watch: Watch) -> Json:
     try:
         return _ask(lambda: Connection(data_dir, request), request["wait"], watch)
     except UsageError:

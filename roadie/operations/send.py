@@ -33,7 +33,7 @@ DESTINATIONS = ("channel", "thread", "session", "project")
 
 Options = Mapping[str, Any]
 """Plain data: `prompt`, one of `DESTINATIONS`, and any of `cwd`, `model`, `agent`, `backend`, `user`,
-`parent_session`, `notify_only` and `files`, the paths of staged copies. Other keys are ignored."""
+`parent_session`, `notify_only`, `queued` and `files`, the paths of staged copies. Other keys are ignored."""
 
 
 @dataclass(frozen=True)
@@ -90,7 +90,7 @@ def prepare(roadie: Roadie, actor: Actor, options: Options, key: str = "") -> Su
         raise UsageError("--parent-session is for a new session. Send to a channel or a project.")
     names = {what: options[what] for what in ("model", "agent") if options.get(what)}
     choose = roadie.workshop.hooks.guard("send_choices", None, Wishes(grant, names)) if names else None
-    kind = Kind.CONTEXT if options.get("notify_only") else Kind.PROMPT
+    kind = Kind.CONTEXT if options.get("notify_only") else Kind.QUEUED if options.get("queued") else Kind.PROMPT
     files = _staged(roadie, options.get("files") or [])
 
     def set_up(session: Session) -> None:

@@ -245,6 +245,7 @@ class Service:
             backend.start()
         gc.freeze()  # What exists by now lives for good, and need not slow down later collections.
         roadie.sessions.start()
+        self._keep(roadie.timers.run)
         self._started.set()
         self._supervisor.ready()
         self._greenlets.spawn(self._announce, roadie)

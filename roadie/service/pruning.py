@@ -8,10 +8,11 @@ from pathlib import Path
 from typing import Any
 
 import gevent
+from peewee import fn
 
 from roadie.sessions.inbox import UNSETTLED
 from roadie.store.database import Database
-from roadie.store.models import Delivery, Message, Row, Run, Stage
+from roadie.store.models import Delivery, Message, Row, Run, Stage, Task, TaskRun, TaskState
 
 KEPT_S = 30 * 24 * 3600  # Longer than catch-up looks back, so a pruned message is never taken for a new one.
 FIRST_AFTER_S = 2
@@ -35,6 +36,8 @@ def _prune_rows(database: Database, before: float) -> None:
         Message: (Message.received_at < before) & (Message.stage.concat("") == Stage.SETTLED),
         Run: (Run.alive_at < before) & (Run.outcome != ""),
         Delivery: (Delivery.created_at < before) & ~Delivery.is_pending,
+        TaskRun: TaskRun.ended_at.between(1, before),
+        Task: (Task.changed_at < before) & (Task.state == TaskState.DONE),
     }
     for table, condition in finished.items():
         while database.run(partial(_delete_some, table, condition)):
@@ -49,7 +52,9 @@ def _delete_some(table: Any, condition: Any) -> int:
 
 def _prune_files(database: Database, files: Path, before: float) -> None:
     waiting = database.run(lambda: list(Message.select(Message.files).where(UNSETTLED)))
+    tasks = database.run(lambda: list(Task.select(Task.files).where(fn.json_array_length(Task.files) > 0)))
     needed = {Path(file.path).parent for message in waiting for file in message.files}
+    needed |= {Path(file.path).parent for task in tasks for file in task.files}
 
     def remove_old() -> None:
         for folder in set(files.glob("*")) - needed:

@@ -30,7 +30,7 @@ SENDER = Actor("terminal", "service-token", "the service token", rank="service")
 OPTIONS: dict[str, type] = {
     **dict.fromkeys(("prompt", *DESTINATIONS, "cwd", "model", "agent", "backend", "user", "parent_session"), str),
     **dict.fromkeys(("notify_only", "wait", "progress", "json"), bool),
-    "key": str,
+    **dict.fromkeys(("key", "send_at", "tz", "missed"), str),
     "timeout": Real,
     "files": list,
 }

@@ -137,6 +137,7 @@ class Sessions:
             if message.answer and arrival.chat_id:
                 outbox.add(*outbox.compose(session.place, f"⚠️ {message.answer}"))
             return message
+        self.workshop.hooks.run("prompt_stored", message)  # Within the transaction, and so not for plugins.
         if submission.set_up:
             submission.set_up(session)
         if submission.echo:

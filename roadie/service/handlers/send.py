@@ -10,6 +10,7 @@ from roadie.operations import send as sending
 from roadie.redaction import well_formed
 from roadie.service import uploads
 from roadie.service.control import Json, Request
+from roadie.service.handlers import task
 from roadie.store.models import Message, Outcome
 
 PROGRESS_EVERY_S = 0.25
@@ -17,6 +18,8 @@ PROGRESS_EVERY_S = 0.25
 
 def handle(request: Request) -> Json:
     roadie, options = request.roadie, request.arguments
+    if options.get("send_at") is not None:
+        return task.schedule(request)
     is_notice = options.get("notify_only")
     if options.get("wait") and not is_notice:
         _refuse_waiting_for_itself(request)

@@ -1,0 +1,96 @@
+"""List, change and run scheduled tasks.
+
+Usage:
+  roadie task list [--all] [--json] [--data-dir DIR]
+  roadie task (show | pause | resume | run | runs | delete) ID [--json] [--data-dir DIR]
+  roadie task edit ID [--prompt TEXT] [--send-at WHEN] [--tz ZONE] [--pre-run COMMAND]
+                      [--missed ACTION] [--json] [--data-dir DIR]
+
+`roadie send --send-at WHEN` makes a task. WHEN is a time ("in 20m", "tomorrow
+9am", "2031-03-04T09:00"), an interval ("every 2h") or a cron expression
+("0 9 * * mon-fri"). A time that is past or ambiguous is an error. ID is a
+task's id, or a prefix that only one task has.
+
+`run` fires a task now, besides its schedule, and `runs` lists its firings, the
+latest first. A task never overlaps itself. After three failures in a row it
+says so in its channel and pauses, until `resume`.
+
+In a prompt, {{date}}, {{time}}, {{last_run}} and {{task_id}} are filled in.
+
+A task runs with its creator's rights, and only they or an admin can change it.
+An admin who gives it a new prompt takes it over, and its pre-run command, files
+and send options are dropped.
+
+Options:
+  --all              Also list the tasks that are done.
+  --prompt TEXT      A new prompt.
+  --send-at WHEN     A new schedule.
+  --tz ZONE          A new time zone, such as Europe/Berlin.
+  --pre-run COMMAND  Fire only if this exits with 0, and add its output to the prompt. Empty for none.
+  --missed ACTION    After downtime: run, which runs it once, or skip.
+  --json             Print JSON.
+  --data-dir DIR     The service's data directory.
+
+Exit status:
+  0  Done.
+  1  The change was refused.
+  2  Wrong usage, or no such task.
+  3  The service is not running.
+
+Examples:
+  roadie task list
+  roadie task list --json | jq -r '.[] | select(.state == "paused") | .id'
+  roadie task edit 3f9c --send-at "30 8 * * mon-fri" --tz Europe/Berlin
+  roadie task runs 3f9c
+"""
+
+from __future__ import annotations
+
+import json
+
+from roadie.cli._client import ask, note, show
+from roadie.cli._table import show_rows
+from roadie.errors import UsageError
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from roadie.cli import Arguments
+    from roadie.cli._client import Json
+
+ACTIONS = ("list", "show", "edit", "pause", "resume", "run", "runs", "delete")
+PARTS = ("--prompt", "--send-at", "--tz", "--pre-run", "--missed")
+DONE = {"edit": "changed", "pause": "paused", "resume": "resumed", "run": "started", "delete": "deleted"}
+
+
+def run(arguments: Arguments) -> None:
+    action = next(name for name in ACTIONS if arguments[name])
+    parts = {name[2:].replace("-", "_"): arguments[name] for name in PARTS if arguments[name] is not None}
+    if action == "edit" and not parts:
+        raise UsageError(f"Say what to change, with {', '.join(PARTS)}.")
+    result = ask(arguments, "task", action=action, id=arguments["ID"], all=arguments["--all"], **parts)
+    if action == "list":
+        columns = {"id": "id", "state": "state", "next run": "next_run", "schedule": "schedule"}
+        show_rows(result, {**columns, "channel": "channel_id", "prompt": _title}, arguments["--json"])
+    elif action == "runs":
+        columns = {"started": "started_at", "status": "status", "session": "session_id", "detail": "detail"}
+        show_rows(result, columns, arguments["--json"])
+    elif arguments["--json"]:
+        show(json.dumps(result))
+    elif action == "show":
+        show(_describe(result))
+    else:
+        upcoming = f" Next: {', '.join(result['next_runs'])}" if result["next_runs"] and action != "delete" else ""
+        note(f"Task {result['id']} is {DONE[action]}.{upcoming}")
+
+
+def _title(task: Json) -> str:
+    from roadie.wording import one_line
+
+    return one_line(task["prompt"], 60)
+
+
+def _describe(task: Json) -> str:
+    facts = {name: value for name, value in task.items() if value and name not in ("prompt", "next_run", "options")}
+    facts |= task["options"]
+    lines = (f"{name:<12} {', '.join(it) if isinstance(it, list) else it}" for name, it in facts.items())
+    return "\n".join([*lines, "", task["prompt"]])

@@ -1,0 +1,73 @@
+"""Durable timers. They are rows, and one greenlet sleeps until the earliest, so any number cost nothing while idle.
+
+A timer rings once: its callback runs in the transaction that removes it. A callback that starts slow work stores
+what is to be done, and begins it with `Database.after_commit`.
+"""
+
+import logging
+import time
+from collections.abc import Callable, Mapping
+from functools import partial
+
+import gevent
+from gevent.event import Event
+
+from roadie.chat.platform import Platform
+from roadie.store.database import Database
+from roadie.store.models import Timer, connection
+
+log = logging.getLogger(__name__)
+
+LONGEST_WAIT_S = 20
+"""A wait does not notice that the clock was set or the machine suspended."""
+RINGS_AT_ONCE = 20
+
+
+class Timers:
+    def __init__(self, database: Database, platforms: Mapping[str, Platform]) -> None:
+        self._database = database
+        self._platforms = platforms
+        self._callbacks: dict[str, Callable[[str, float], None]] = {}
+        self._changed = Event()
+
+    def on(self, kind: str, callback: Callable[[str, float], None]) -> None:
+        """The callback is given the timer's key and the time for which it was set, which may be long past."""
+        self._callbacks[kind] = callback
+
+    def set(self, kind: str, key: str, due_at: float, platform: str) -> None:
+        """In a transaction: set or move a timer. It rings no sooner than `platform` has connected."""
+        Timer.replace(kind=kind, key=key, due_at=due_at, platform=platform).execute()
+        self._database.after_commit(self._changed.set)
+
+    def cancel(self, kind: str, key: str) -> None:
+        """In a transaction."""
+        Timer.delete().where((Timer.kind == kind) & (Timer.key == key)).execute()
+
+    def run(self) -> None:
+        while True:
+            self._changed.clear()
+            ready = [name for name, platform in self._platforms.items() if platform.ready.is_set()]
+            connecting = [platform.ready for name, platform in self._platforms.items() if name not in ready]
+            wait_s = min(self._database.run(partial(self._ring_due, ready)) - time.time(), LONGEST_WAIT_S)
+            if wait_s > 0:
+                gevent.wait([self._changed, *connecting], wait_s, count=1)
+
+    def _ring_due(self, platforms: list[str]) -> float:
+        """Returns when to look again."""
+        now, again_at = time.time(), float("inf")
+        for platform in platforms:
+            timers = Timer.select().where(Timer.platform == platform).order_by(Timer.due_at)
+            for timer in list(timers.limit(RINGS_AT_ONCE)):
+                again_at = min(again_at, timer.due_at)
+                if timer.due_at > now:
+                    break
+                timer.delete_instance()
+                self._ring(timer)
+        return again_at
+
+    def _ring(self, timer: Timer) -> None:
+        try:
+            with connection.savepoint():
+                self._callbacks[timer.kind](timer.key, timer.due_at)
+        except (LookupError, ValueError):  # One bad row must not hold up the rest.
+            log.exception("the %s timer %s failed and was dropped", timer.kind, timer.key)
