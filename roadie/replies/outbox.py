@@ -17,6 +17,7 @@ from roadie.replies.entries import UNKNOWN, Entry
 from roadie.replies.pacer import Pacer
 from roadie.replies.posts import Draft, Kind, Post
 from roadie.replies.splitting import split
+from roadie.replies.watchers import Watchers
 from roadie.store.database import Database, StorageFailure
 from roadie.store.models import Delivery
 
@@ -30,6 +31,7 @@ FORBIDDEN_PATIENCE_S = 7 * 24 * 3600
 class Outbox:
     def __init__(self, database: Database, platforms: Mapping[str, Platform], redact: Redactor) -> None:
         self.on_place_gone: Callable[[Place], object] = lambda place: None
+        self.watchers = Watchers()
         self._database = database
         self._platforms = platforms
         self._redact = redact
@@ -87,6 +89,7 @@ class Outbox:
         if entry.is_draft:
             is_fallback_new = entry.fallback != draft.fallback
             entry.post, entry.fallback = draft.post, draft.fallback
+            self.watchers.tell(draft.post)
             if is_fallback_new and entry.message_id:
                 self._database.soon(Snapshot(entry).save)
             pacer.update(entry)
@@ -106,6 +109,9 @@ class Outbox:
 
     def owes(self, place: Place) -> bool:
         return any(entry.is_owed for entry in self._pacers[place.platform].in_place(place))
+
+    def drafts(self, place: Place) -> list[Entry]:
+        return [entry for entry in self._pacers[place.platform].in_place(place) if entry.is_draft]
 
     def recover(self) -> None:
         """Take up what the last process left. Its drafts become their fallbacks, which clears their status lines."""
@@ -129,6 +135,7 @@ class Outbox:
         pacer = self._pacers[post.place.platform]
         entry = pacer.entries.get(post.key) or _entry(post, row)
         entry.post, entry.is_draft = post, False
+        self.watchers.tell(post)
         for neighbour in pacer.in_place(post.place):
             if neighbour.failures:  # New activity in a place is a good moment to try it again.
                 neighbour.not_before = min(neighbour.not_before, time.monotonic() + 1)

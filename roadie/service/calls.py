@@ -94,7 +94,9 @@ def _start(command: Command, call: Call, run: Callable[[], None]) -> None:
 
 def _call(roadie: Roadie, interaction: Interaction) -> Call:
     argument, values = well_formed(interaction.argument).strip(), tuple(map(well_formed, interaction.values))
-    files = attachments.assign_paths(interaction.files, roadie.workshop.data_dir)
+    files = interaction.files
+    if not all(file.path for file in files):  # Those from a terminal may be here already.
+        files = attachments.assign_paths(files, roadie.workshop.data_dir)
     place = roadie.gate.conversation(interaction.place, roadie.gate.policy(interaction.place))
     return Call(roadie, interaction.actor, place, argument, values, files)
 

@@ -13,6 +13,7 @@ LOCK = "roadie.lock"
 ENV = "env"
 BIN = "bin"
 FILES = "files"
+HISTORY = "history"
 CHANNELS = "channels.yaml"
 
 

@@ -19,6 +19,7 @@ from roadie.commands._parsing import parse
 from roadie.errors import RoadieError
 from roadie.plugin import Call, Roadie
 from roadie.redaction import well_formed
+from roadie.replies.watchers import Said
 from roadie.service import calls, triage, unbound
 from roadie.service.pairing import Pairings
 from roadie.sessions import attachments
@@ -95,7 +96,9 @@ class Reception:
         place = incoming.place
         arrival = Arrival(place.platform, incoming.key, place, incoming.actor, text, incoming.id, files)
         try:
-            follow_up = self._store(incoming, arrival, self._roadie.gate.check(incoming.actor, place))
+            grant = self._roadie.gate.check(incoming.actor, place)
+            self._show_to_watchers(arrival)
+            follow_up = self._store(incoming, arrival, grant)
         except Denied as denial:
             self._turn_away(incoming, arrival, policy, denial)
             acknowledge()
@@ -104,6 +107,11 @@ class Reception:
         if follow_up:
             follow_up()
         return True
+
+    def _show_to_watchers(self, arrival: Arrival) -> None:
+        watchers, place = self._roadie.outbox.watchers, arrival.origin
+        if place in watchers and not self._roadie.database.run(partial(self._inbox.earlier_copy, arrival)):
+            watchers.tell(Said.of(arrival.chat_id, place, arrival.actor.name, arrival.text, arrival.files))
 
     def _turn_away(self, incoming: Incoming, arrival: Arrival, policy: Policy, denial: Denied) -> None:
         """Someone who is only talking to others hears nothing of it."""

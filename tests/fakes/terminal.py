@@ -3,12 +3,17 @@
 import getpass
 import itertools
 import json
+import os
+import pty
+import re
+import select
 import shlex
 import subprocess
 import tempfile
+import termios
 import threading
 from pathlib import Path
-from time import perf_counter
+from time import monotonic, perf_counter
 
 from tests.fakes.chat import Dialog, FakeChat, Interaction, Message, Place, User, listed, pick
 
@@ -111,3 +116,36 @@ class FakeTerminal(FakeChat):
         if record["id"] not in shown:
             shown[record["id"]] = message
             self.store(message)
+
+
+class Pty:
+    """A person at the interactive screen."""
+
+    def __init__(self, stage, *arguments, **env):
+        self._ours, self._theirs = pty.openpty()
+        termios.tcsetwinsize(self._ours, (40, 120))
+        ends = dict.fromkeys(("stdin", "stdout", "stderr"), self._theirs)
+        self.process = stage.spawn(*arguments, env={"TERM": "xterm", "PROMPT_TOOLKIT_NO_CPR": "1", **env}, **ends)
+        self.raw = bytearray()
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.process.kill()
+        self.process.wait()
+        os.close(self._ours)
+        os.close(self._theirs)
+
+    @property
+    def text(self):
+        return re.sub(r"\x1b\[[0-9;?]*[a-zA-Z]", "", self.raw.decode(errors="replace"))
+
+    def type(self, keys):
+        os.write(self._ours, keys.encode())
+
+    def sees(self, text, timeout=30):
+        deadline = monotonic() + timeout
+        while text not in self.text:
+            assert select.select([self._ours], [], [], max(deadline - monotonic(), 0))[0], (text, self.text)
+            self.raw += os.read(self._ours, 65536)

@@ -4,6 +4,7 @@ import contextlib
 import secrets
 import subprocess
 import tempfile
+import threading
 from collections.abc import Iterator, Sequence
 from typing import Any, Self
 
@@ -15,11 +16,18 @@ Json = dict[str, Any]
 
 
 class Link:
-    def __init__(self, data_dir: str, directory: str) -> None:
-        self._data_dir = data_dir
-        self._hello = {"op": "chat", "directory": directory, "thread": secrets.token_hex(6)}
-        self._unconfirmed: dict[str, Json] = {}
+    def __init__(self, data_dir: str, **destination: str) -> None:
+        """The destination is a `directory` or a `channel` to begin a session in, or a `session` to join."""
+        self.data_dir = data_dir
+        self.is_shared = "directory" not in destination
+        """Whether the thread is other people's too, so that its turns and requests are not this terminal's to end."""
         self.greeting: Json = {}
+        self._hello: Json = {"op": "chat", "client": secrets.token_hex(6), **destination}
+        self._unconfirmed: dict[str, Json] = {}
+        self._last_said = ""
+        self._seen: dict[str, int] = {}
+        self._sending = threading.RLock()
+        self._is_leaving = False
         self._service: subprocess.Popen[bytes] | None = None
         self._service_errors = tempfile.TemporaryFile()  # noqa: SIM115
 
@@ -38,50 +46,79 @@ class Link:
     def __iter__(self) -> Iterator[Json]:
         return self._records
 
+    def leave(self) -> None:
+        """End the records, from any thread."""
+        self._is_leaving = True
+        self._connection.close()
+
     def say(self, text: str, message_id: str = "", files: Sequence[str] = ()) -> None:
-        message_id = message_id or secrets.token_hex(6)
+        self._last_said = message_id = message_id or secrets.token_hex(6)
         self._send_until_confirmed(message_id, {"type": "say", "id": message_id, "text": text, "files": files})
 
     def sync(self) -> None:
         """Ask for a "quiet" record once everything said so far has been answered."""
-        self._send_until_confirmed("sync", {"type": "sync"})
+        self._send_until_confirmed("sync", {"type": "sync", "after": self._last_said})
 
     def click(self, action: str) -> None:
         self.send({"type": "click", "action": action})
 
     def _send_until_confirmed(self, key: str, record: Json) -> None:
-        self._unconfirmed[key] = record
-        self.send(record)
+        with self._sending:
+            self._unconfirmed[key] = record
+            self.send(record)
 
     def send(self, record: Json) -> None:
-        with contextlib.suppress(Disconnected):
+        with self._sending, contextlib.suppress(Disconnected):
             self._connection.send(record)
 
     def _listen(self) -> Iterator[Json]:
         while True:
-            try:
+            with contextlib.suppress(Disconnected):
                 for record in self._connection.records():
-                    if record.get("type") in ("stored", "quiet"):
-                        self._unconfirmed.pop(record.get("id", "sync"), None)
-                    if record.get("type") == "moved":
-                        self._hello["thread"] = record["thread"]
-                    if "type" in record:
+                    self._note(record)
+                    if "type" in record and self._is_news(record):
                         yield record
-            except Disconnected:
+            if self._is_leaving:
+                return
+            if self.greeting:
+                yield {"type": "away"}
+            with self._sending:
                 self._connect()
                 for record in list(self._unconfirmed.values()):
                     self.send(record)
+            if self._is_leaving:
+                return
+
+    def _note(self, record: Json) -> None:
+        if record.get("type") in ("stored", "quiet"):
+            self._unconfirmed.pop(record.get("id", "sync"), None)
+        elif record.get("type") in ("attached", "moved"):
+            self._hello["place"] = [record["platform"], record["channel"], record["thread"]]
+            self._hello.setdefault("since", record.get("since"))
+
+    def _is_news(self, record: Json) -> bool:
+        """A terminal that was away or behind is sent everything again."""
+        if record["type"] == "delete":
+            return self._seen.pop(f"message {record['id']}", None) is not None
+        if record["type"] not in ("message", "said", "mark"):
+            return True
+        key, state = f"{record['type']} {record['id']}", hash(repr(record))
+        is_news = self._seen.get(key) != state
+        self._seen[key] = state
+        return is_news
 
     def _connect(self) -> None:
         try:
-            self._connection = Connection.when_back(self._data_dir, self._hello, self._expect_service)
+            self._connection = Connection.when_back(self.data_dir, self._hello, self._expect_service)
         except NotRunning as error:
             raise self._failure() or error from None
 
     def _expect_service(self) -> bool:
         """Before the chat has begun, start a private service, and again if it gave way to one that was leaving."""
+        if "channel" in self._hello and not self.greeting:
+            return False  # A private service is connected to no chat.
         if not self.greeting and (not self._service or self._service.poll() == 0):
-            command = [*paths.own_command(), "serve", "--private", "--data-dir", self._data_dir]
+            command = [*paths.own_command(), "serve", "--private", "--data-dir", self.data_dir]
             null = subprocess.DEVNULL
             self._service = subprocess.Popen(
                 command, stdin=null, stdout=null, stderr=self._service_errors, start_new_session=True

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from roadie.wording import code, fenced, printable
+from roadie.wording import code, fenced, one_line, printable
 
 Json = dict[str, Any]
 
@@ -11,6 +11,13 @@ Json = dict[str, Any]
 def stop_action(message: Json) -> str:
     """The Stop button's action, which a message has for as long as it is being written."""
     return next((button["action"] for button in message["buttons"] if button["action"].startswith("stop:")), "")
+
+
+def heading(where: Json) -> str:
+    """Where the terminal is, from an "attached" or a "moved" record."""
+    is_local = where["platform"] == "terminal"
+    place = where["channel"] if is_local else f"{where['platform']}:{where['channel']}/{where['thread']}".rstrip("/")
+    return one_line(" · ".join(filter(None, [f"Roadie in {place}", where.get("title")])), 300)
 
 
 class Printed:

@@ -1,49 +1,93 @@
-"""`roadie chat` for scripts and programs."""
+"""The terminal for scripts and programs."""
 
 import json
 import sys
 import threading
 from collections.abc import Iterator
 from itertools import takewhile
+from queue import SimpleQueue
 
 from roadie import limits
 from roadie.cli._client import note
 from roadie.cli._terminal.choices import Choices
-from roadie.cli._terminal.link import Link
-from roadie.cli._terminal.messages import Printed, stop_action
-from roadie.wording import printable
+from roadie.cli._terminal.link import Json, Link
+from roadie.cli._terminal.messages import Printed, heading, stop_action
+from roadie.errors import RoadieError
+from roadie.wording import one_line, printable
 
 
-def converse(link: Link) -> int:
-    """Answers go to stdout as they are written, and their footers to stderr. Fails if any turn does."""
-    printed, choices, lines, status = Printed(), Choices(), _lines(), 0
-    held = ""
-    while line := held or next(lines, ""):
+class Pipe:
+    """Answers go to stdout as they are written; footers, choices and what people say go to stderr."""
+
+    def __init__(self, link: Link) -> None:
+        self._link = link
+        self._printed = Printed()
+        self._choices = Choices()
+        self._cues: SimpleQueue[Json] = SimpleQueue()
+        """The records that the input waits for: "quiet" and requests."""
+        self._is_ready = threading.Event()
+        self._status = 0
+        self._failure: RoadieError | None = None
+
+    def run(self) -> int:
+        """Fails if the turn of any line does."""
+        threading.Thread(target=self._feed, daemon=True).start()
+        for record in self._link:
+            self._show(record)
+        if self._failure:
+            raise self._failure
+        return self._status
+
+    def _show(self, record: Json) -> None:
+        if record["type"] == "ready":
+            self._is_ready.set()
+        elif record["type"] == "quiet":
+            self._cues.put(record)
+        elif record["type"] == "moved":
+            print(heading(record), file=sys.stderr)
+        elif record["type"] in ("said", "earlier"):
+            print(f"{one_line(record['speaker'], 80) or 'Agent'}> {printable(record['text'])}", file=sys.stderr)
+        elif record["type"] in ("message", "private"):
+            is_finished = not stop_action(record)
+            _write(self._printed.news(record) + ("\n" if is_finished and record["text"] else ""))
+            if is_finished and record["note"]:
+                print(printable(record["note"]), file=sys.stderr)
+            if listing := self._choices.listing(record):
+                print(listing, file=sys.stderr)
+            if listing and record["buttons"] and record["buttons"][-1]["action"].startswith(("choose:", "skip:")):
+                self._cues.put(record)
+
+    def _feed(self) -> None:
+        lines, held = _lines(), ""
+        try:
+            self._is_ready.wait()  # The open requests have their numbers by then.
+            while line := held or next(lines, ""):
+                limits.check_prompt(line)
+                if choice := self._choices.record(line):
+                    self._link.send(choice)
+                else:
+                    self._link.say(line)
+                outcome, held = self._wait_for_quiet(lines)
+                self._status |= outcome not in ("completed", "")
+            if self._link.is_shared:
+                self._wait_for_quiet(lines)
+        except RoadieError as error:
+            self._failure = error
+        finally:
+            self._link.leave()
+
+    def _wait_for_quiet(self, lines: Iterator[str]) -> tuple[str, str]:
+        """Returns the outcome, and a line that was read in the hope of a choice."""
+        self._link.sync()
         held = ""
-        limits.check_prompt(line)
-        if choice := choices.record(line):
-            link.send(choice)
-        else:
-            link.say(line)
-        link.sync()
-        for record in link:
-            if record["type"] == "quiet":
-                status |= record["outcome"] != "completed"
-                break
-            if record["type"] in ("message", "private"):
-                is_finished = not stop_action(record)
-                _write(printed.news(record) + ("\n" if is_finished and record["text"] else ""))
-                if is_finished and record["note"]:
-                    print(printable(record["note"]), file=sys.stderr)
-                if listing := choices.listing(record):
-                    print(listing, file=sys.stderr)
-                if listing and record["buttons"] and record["buttons"][-1]["action"].startswith(("choose:", "skip:")):
-                    # The turn waits. Unless the next line is a choice, the last button denies or skips.
-                    held = held or next(lines, "")
-                    choice = choices.record(held)
-                    link.send(choice or {"type": "click", "action": record["buttons"][-1]["action"]})
-                    held = "" if choice else held
-    return status
+        while (cue := self._cues.get())["type"] != "quiet":
+            held = held or next(lines, "")
+            if choice := self._choices.record(held):
+                self._link.send(choice)
+                held = ""
+            elif not self._link.is_shared:  # Nobody else would answer. The last button denies or skips.
+                self._link.click(cue["buttons"][-1]["action"])
+        return cue["outcome"], held
 
 
 def relay_json(link: Link) -> int:

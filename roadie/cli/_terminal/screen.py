@@ -1,10 +1,12 @@
-"""`roadie chat` for a person. Finished paragraphs scroll up as Markdown; what is being written stays by the prompt."""
+"""The screen for a person. Finished paragraphs scroll up as Markdown; what is being written stays by the prompt."""
 
+import os
 import re
 import threading
 
 from prompt_toolkit import PromptSession
 from prompt_toolkit.formatted_text import StyleAndTextTuples
+from prompt_toolkit.history import FileHistory, ThreadedHistory
 from prompt_toolkit.key_binding import KeyBindings, KeyPressEvent
 from prompt_toolkit.patch_stdout import patch_stdout
 from rich.console import Console
@@ -12,17 +14,17 @@ from rich.markdown import Markdown
 
 from roadie.cli._terminal.choices import Choices
 from roadie.cli._terminal.link import Json, Link
-from roadie.cli._terminal.messages import Printed, stop_action
+from roadie.cli._terminal.messages import Printed, heading, stop_action
 from roadie.errors import RoadieError
-from roadie.wording import printable
+from roadie.service import paths
+from roadie.wording import one_line, printable
 
 LIVE_LINES = 12
 
 
 class Screen:
-    def __init__(self, link: Link, directory: str) -> None:
+    def __init__(self, link: Link) -> None:
         self._link = link
-        self._directory = directory
         self._printed = Printed(_whole_blocks)
         self._choices = Choices()
         self._live: Json | None = None
@@ -31,12 +33,13 @@ class Screen:
         keys = KeyBindings()
         keys.add("c-c")(self._interrupt)
         keys.add("escape", "enter")(lambda event: event.current_buffer.newline())
-        self._input: PromptSession[str] = PromptSession(self._prompt, key_bindings=keys, erase_when_done=True)
+        history = ThreadedHistory(_History(os.path.join(link.data_dir, paths.HISTORY)))
+        self._input: PromptSession[str] = PromptSession(
+            self._prompt, key_bindings=keys, erase_when_done=True, history=history
+        )
 
     def run(self) -> int:
-        self._console.print(
-            f"Roadie in {printable(self._directory)} · /help for commands · Ctrl-D to leave\n", style="dim"
-        )
+        self._console.print(f"{heading(self._link.greeting)} · /help for commands · Ctrl-D to leave\n", style="dim")
         with patch_stdout(raw=True):
             threading.Thread(target=self._listen, daemon=True).start()
             try:
@@ -67,7 +70,7 @@ class Screen:
             self._link.click("stop:")
 
     def _stop_turn(self) -> None:
-        if self._live:
+        if self._live and not self._link.is_shared:
             self._link.click(stop_action(self._live))
 
     def _listen(self) -> None:
@@ -81,15 +84,22 @@ class Screen:
                 loop.call_soon_threadsafe(lambda: self._input.app.exit(exception=failure))
 
     def _show(self, record: Json) -> None:
-        if self._live and self._live["id"] == record.get("id"):
+        if self._live and self._live["id"] == record.get("id") and record["type"] in ("message", "delete"):
             self._live = None
         if record["type"] == "moved":
             self._live = None
+            self._console.print(f"{heading(record)}\n", style="dim")
+        elif record["type"] == "away":
+            self._console.print("The service is away. Waiting for it…\n", style="dim")
+        elif record["type"] in ("said", "earlier") and record["speaker"]:
+            self._console.print(f"{one_line(record['speaker'], 80)}> {printable(record['text'])}\n", style="bold")
+        elif record["type"] == "earlier":
+            self._console.print(_markdown(printable(record["text"])), "")
         elif record["type"] == "mark":
             (self._waiting.add if record["waiting"] else self._waiting.discard)(record["id"])
         elif record["type"] in ("message", "private"):
             if news := self._printed.news(record).strip("\n"):
-                self._console.print(Markdown(news, hyperlinks=False), "")
+                self._console.print(_markdown(news), "")
             if listing := self._choices.listing(record):
                 self._console.print(f"{listing}\n", style="bold")
             if record["notify"]:
@@ -98,6 +108,21 @@ class Screen:
                 self._live = record
             elif record["note"]:
                 self._console.print(f"{printable(record['note'])}\n", style="dim")
+
+
+class _History(FileHistory):
+    def store_string(self, string: str) -> None:
+        super().store_string(printable(string))  # Bytes that are not UTF-8 could not be written.
+
+
+def _markdown(text: str) -> Markdown:
+    """Rich would drop whatever looks like HTML, and print any character that an entity spells."""
+    markdown = Markdown(text, hyperlinks=False)
+    for block in markdown.parsed:
+        for token in (block, *(block.children or ())):
+            token.type = {"html_block": "code_block", "html_inline": "text"}.get(token.type, token.type)
+            token.content = printable(token.content)
+    return markdown
 
 
 def _whole_blocks(text: str) -> str:

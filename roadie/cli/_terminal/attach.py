@@ -1,0 +1,38 @@
+"""Join a thread, as a screen, a pipe or JSON lines."""
+
+from __future__ import annotations
+
+import os
+import sys
+
+from roadie.cli._client import note
+from roadie.cli._terminal import piped
+from roadie.cli._terminal.link import Link
+from roadie.errors import RoadieError, UsageError
+from roadie.service import paths
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from roadie.cli import Arguments
+
+
+def run(arguments: Arguments) -> int:
+    """`roadie session attach`."""
+    return converse(arguments, session=arguments["SESSION"] or "")
+
+
+def converse(arguments: Arguments, **destination: str) -> int:
+    if os.environ.get("ROADIE_TURN_TOKEN"):  # The service refuses too. This keeps a private one from being started.
+        raise RoadieError("A thread is joined from a terminal of your own, not from a session.")
+    with Link(paths.data_dir(arguments["--data-dir"]), **destination) as link:
+        if arguments["--json"]:
+            return piped.relay_json(link)
+        if problem := link.greeting["problem"]:
+            raise UsageError(problem)
+        if notice := link.greeting["notice"]:
+            note(notice)
+        if not (sys.stdin.isatty() and sys.stdout.isatty()):
+            return piped.Pipe(link).run()
+        from roadie.cli._terminal.screen import Screen
+
+        return Screen(link).run()
