@@ -1,4 +1,5 @@
 import os
+from contextlib import ExitStack, nullcontext
 
 import pytest
 from hypothesis import settings
@@ -33,6 +34,7 @@ ON_WEBHOOK = (
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "on(*platforms): the platforms that a test runs on, if not all")
+    config.addinivalue_line("markers", "shares: it changes nothing outside its project, so it needs no new service")
 
 
 def pytest_generate_tests(metafunc):
@@ -45,23 +47,62 @@ def pytest_generate_tests(metafunc):
         metafunc.parametrize("chat", platforms, indirect=True)
 
 
+def fake_for(request):
+    return (FAKES | {"webhook": FakeWebhook})[request.node.callspec.params["chat"]]
+
+
+@pytest.fixture(scope="session")
+def running():
+    """The services that tests may share, by platform, each with the means to take it down."""
+    services = {}
+    yield services
+    for _, undo in services.values():
+        undo.close()
+
+
 @pytest.fixture
-def chat(request):
-    with (FAKES | {"webhook": FakeWebhook})[request.param]() as fake:
+def shared(request, running, tmp_path_factory):
+    """Starting Roadie and Pi is most of a test's time. A test marked `shares` gets a new project in a running one."""
+    if not request.node.get_closest_marker("shares"):
+        yield None
+        return
+    fake = fake_for(request)
+    if fake in running:
+        stage, undo = running.pop(fake)
+        stage.model.forget()
+        stage.open_project(tmp_path_factory.mktemp("shared") / "project")
+    else:
+        undo = ExitStack()
+        model, chat = undo.enter_context(ScriptedModel()), undo.enter_context(fake())
+        stage = undo.enter_context(Stage(tmp_path_factory.mktemp("home"), model, chat))
+    with undo:
+        if not stage.process:
+            stage.start()
+        failures = request.session.testsfailed
+        yield stage
+        status = stage.status()
+        is_sound = failures == request.session.testsfailed and "Traceback" not in stage.stderr
+        if is_sound and not status["runs"] and not stage.chats[0].refusals:
+            running[fake] = stage, undo.pop_all()
+
+
+@pytest.fixture
+def chat(request, shared):
+    with nullcontext(shared.chats[0]) if shared else fake_for(request)() as fake:
         yield fake
         assert not fake.refusals, "Roadie broke a rule of the service"
 
 
 @pytest.fixture
-def model():
-    with ScriptedModel() as scripted:
+def model(shared):
+    with nullcontext(shared.model) if shared else ScriptedModel() as scripted:
         yield scripted
 
 
 @pytest.fixture
-def stage(tmp_path, model, chat):
-    """Everything is set up, and Roadie is not started yet."""
-    with Stage(tmp_path, model, chat) as prepared:
+def stage(tmp_path, model, chat, shared):
+    """Everything is set up. Unless it is shared, Roadie is not started yet."""
+    with nullcontext(shared) if shared else Stage(tmp_path, model, chat) as prepared:
         yield prepared
     print(prepared.stderr)
     assert "Traceback" not in prepared.stderr

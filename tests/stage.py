@@ -43,13 +43,11 @@ class Stage:
         self.home = Path(folder).resolve()
         self.model = model
         self.chats = chats
-        self.project = self.home / "project"
         self.data_dir = self.home / ".roadie"
         self.agent_dir = self.home / ".pi/agent"
         self.channel_file = self.home / "channels.yaml"
         self.program = ROADIE
         self.process = None
-        self.project.mkdir(parents=True)
         model.configure_pi(self.agent_dir)
         # Nothing of this machine's own environment reaches Roadie or Pi, apart from a folder for Node's caches.
         self.env = {
@@ -62,13 +60,20 @@ class Stage:
             **OFFLINE,
         }
         Path(self.env["TMPDIR"]).mkdir(parents=True, exist_ok=True)
-        self.channels = {chat.name: chat.add_channel("project") for chat in chats}
-        self.channel = next(iter(self.channels.values()), None)
         for chat in chats:
-            if isinstance(chat, FakeTerminal):
-                chat.spawn = partial(self.spawn, "chat", "--json", self.project)
             if chat is chats[0] or not isinstance(chat, FakeTerminal):
                 self.env |= chat.env
+        self.open_project(self.home / "project")
+
+    def open_project(self, folder):
+        """Bind a new channel on each chat to a new folder."""
+        self.project = folder
+        folder.mkdir(parents=True)
+        self.channels = {chat.name: chat.add_channel("project") for chat in self.chats}
+        self.channel = next(iter(self.channels.values()), None)
+        for chat in self.chats:
+            if isinstance(chat, FakeTerminal):
+                chat.spawn = partial(self.spawn, "chat", "--json", folder)
         self.bind()
 
     def __enter__(self):

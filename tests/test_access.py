@@ -17,6 +17,7 @@ def answered(talk, chat, model, attempts):
     return reached
 
 
+@pytest.mark.shares
 def test_by_default_only_those_who_run_the_place_are_answered(talk, chat, model):
     users = {
         "admin": chat.add_user("admin", admin=True),
@@ -32,6 +33,7 @@ def test_by_default_only_those_who_run_the_place_are_answered(talk, chat, model)
     assert reached == {"admin", "team", "team bot"} & users.keys()
 
 
+@pytest.mark.shares
 def test_who_replaces_the_default(talk, chat, stage, model):
     users = {name: chat.add_user(name, admin=name == "admin") for name in ("named", "admin", "member")}
     stage.bind(who=["owner", f"user:{chat.name}:{users['named'].id}"])
@@ -58,6 +60,7 @@ def test_the_wildcard_does_not_reach_a_strangers_server(talk, chat, stage, model
     assert answered(talk, chat, model, attempts) == {"ours"}
 
 
+@pytest.mark.shares
 def test_respond_mention_needs_a_mention_only_to_start(talk, chat, stage, model):
     stage.bind(respond="mention", model="test/other")
     assert answered(talk, chat, model, {"chatter": talk}) == set()
@@ -67,6 +70,7 @@ def test_respond_mention_needs_a_mention_only_to_start(talk, chat, stage, model)
     assert model.requests[-1].body["model"] == "other"
 
 
+@pytest.mark.shares
 def test_strangers_cannot_use_commands_or_buttons(talk, chat, stage, slow):
     stranger = chat.add_user("stranger")
     thread = talk("slow")
@@ -82,6 +86,7 @@ def test_strangers_cannot_use_commands_or_buttons(talk, chat, stage, slow):
     assert thread.answer() == "Finished."
 
 
+@pytest.mark.shares
 def test_without_shell_the_agent_reads_the_project_and_asks_for_the_rest(talk, chat, stage, model):
     stage.bind(who=["owner", "everyone"])
     for name in ("notes.txt", ".env", "../outside.txt"):
@@ -97,6 +102,7 @@ def test_without_shell_the_agent_reads_the_project_and_asks_for_the_rest(talk, c
     assert not (stage.project / "made").exists()
 
 
+@pytest.mark.shares
 def test_a_guest_who_joins_a_run_does_not_borrow_its_rights(talk, chat, stage, model, slow):
     stage.bind(who=["owner", "everyone"])
     model.on("sneak", Bash("touch made"), "Tried.")
@@ -111,6 +117,7 @@ def test_a_guest_who_joins_a_run_does_not_borrow_its_rights(talk, chat, stage, m
 
 
 @pytest.mark.on("slack")
+@pytest.mark.shares
 def test_an_exchange_between_bots_halts_with_one_notice(talk, chat, stage, model):
     bot = chat.add_user("other bot", bot=True)
     stage.bind(who=["owner", f"user:{bot.id}"])

@@ -40,6 +40,7 @@ def test_allow_always_and_deny(talk, chat, stage, model):
     talk("run touch 5").button("Allow")
 
 
+@pytest.mark.shares
 def test_a_guests_command_waits_for_an_approver_who_can_read_all_of_it(talk, chat, stage, model):
     guest, lead = chat.add_user("guest"), chat.add_user("lead")
     stage.bind(who=["everyone", "owner"], approvers=f"user:{lead.id}")
@@ -76,6 +77,7 @@ def test_an_edit_shows_its_diff_and_a_subagent_asks_in_the_same_way(talk, chat, 
 
 
 @pytest.mark.on("slack")
+@pytest.mark.shares
 def test_a_rule_added_while_a_request_waits_outranks_its_approval(talk, chat, stage, model):
     stage.bind(permissions="bash:ask")
     model.on("run", Bash("touch made"), result)

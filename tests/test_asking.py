@@ -18,6 +18,7 @@ def fill(chat, card, label, values, files=None):
     chat.submit(chat.wait(lambda: click.dialog, "a dialog"), values, files=files)
 
 
+@pytest.mark.shares
 def test_questions_take_one_choice_several_or_text(talk, chat, model):
     model.on("one", Tool("ask", {"question": "Which colour?", "options": ["Red", "Blue"]}), result)
     model.on(
@@ -42,6 +43,7 @@ def test_questions_take_one_choice_several_or_text(talk, chat, model):
     assert thread.posts.index(thread.sees("First this.")) < thread.posts.index(thread.sees("Your name?"))
 
 
+@pytest.mark.shares
 def test_a_requested_file_can_be_read_by_the_agent(talk, chat, model):
     def read(request):
         return Tool("read", {"path": result(request).removeprefix("[Attached file: ").removesuffix("]")})
@@ -66,6 +68,7 @@ def test_next_steps_are_buttons_that_outlast_a_restart_and_work_once(talk, chat,
 
 
 @on_one
+@pytest.mark.shares
 def test_each_answer_settles_only_its_own_request_and_text_settles_none(talk, chat, model):
     asks = [Tool("ask", {"question": question, "options": ["Yes", "No"]}) for question in ("Tests?", "Docs?")]
     model.on("both", asks)

@@ -11,6 +11,7 @@ from tests.talk import body
 in_chat = pytest.mark.on("discord", "slack")
 
 
+@pytest.mark.shares
 def test_a_message_opens_a_thread_and_a_quick_answer_is_one_message(talk, chat, stage, model):
     thread = talk("hello there")
 
@@ -32,6 +33,7 @@ def test_replies_continue_the_session_also_after_a_restart(talk, stage, model):
     assert [prompt.split("\n")[1] for prompt in model.requests[-1].prompts] == ["the word is plum", "second", "third"]
 
 
+@pytest.mark.shares
 def test_threads_keep_their_own_sessions_and_output(talk, model):
     hold = Hold()
     model.on("first", ["one ", hold, "done"])
@@ -48,6 +50,7 @@ def test_threads_keep_their_own_sessions_and_output(talk, model):
     assert all(len(request.prompts) == 1 for request in model.requests)
 
 
+@pytest.mark.shares
 def test_text_streams_as_it_is_written(talk, model):
     first, second = Hold(), Hold()
     model.on("story", ["Once ", first, "upon ", second, "a time."])
@@ -61,6 +64,7 @@ def test_text_streams_as_it_is_written(talk, model):
     assert len(thread.posts) == 1
 
 
+@pytest.mark.shares
 def test_tools_share_one_status_line_which_the_footer_replaces(talk, model, slow):
     model.on("work", ["Looking.", Bash("true")], Bash("true"), Bash(slow.command), "All done.")
     thread = talk("work")
@@ -105,6 +109,7 @@ def test_secrets_are_redacted_even_across_deltas_and_in_the_status_line(talk, ch
     assert not [version for post in thread.posts for version in post.versions if "dummy-" in version]
 
 
+@pytest.mark.shares
 def test_a_message_during_a_run_waits_for_the_next_step(talk, chat, model, slow):
     thread = talk("slow")
     slow.wait_started()
@@ -119,6 +124,7 @@ def test_a_message_during_a_run_waits_for_the_next_step(talk, chat, model, slow)
     chat.wait(lambda: not later.reactions, "the mark to go")
 
 
+@pytest.mark.shares
 def test_messages_during_an_answer_are_each_answered_in_order(talk, model):
     hold = Hold()
     model.on("first", ["One.", hold])
@@ -135,6 +141,7 @@ def test_messages_during_an_answer_are_each_answered_in_order(talk, model):
 
 
 @pytest.mark.parametrize("form", [".abort", "button"])
+@pytest.mark.shares
 def test_abort_stops_the_tools_and_keeps_the_conversation(talk, chat, stage, model, slow, form):
     model.on("slow", Bash("sleep 300 >/dev/null 2>&1 & echo $! > background.pid"), Bash(slow.command), "Finished.")
     thread = talk("the word is plum")
@@ -152,6 +159,7 @@ def test_abort_stops_the_tools_and_keeps_the_conversation(talk, chat, stage, mod
     assert "plum" in model.requests[-1].prompts[0]
 
 
+@pytest.mark.shares
 def test_status_and_abort_bypass_the_queue_and_what_waited_runs_next(talk, model):
     hold = Hold()
     model.on("hang", hold)
@@ -167,6 +175,7 @@ def test_status_and_abort_bypass_the_queue_and_what_waited_runs_next(talk, model
     assert model.heard == ["hang", "queued"]
 
 
+@pytest.mark.shares
 def test_new_starts_a_fresh_session_in_the_same_thread(talk, model):
     thread = talk("the word is plum")
     thread.answer()
@@ -178,6 +187,7 @@ def test_new_starts_a_fresh_session_in_the_same_thread(talk, model):
     assert len(model.requests[-1].prompts) == 1
 
 
+@pytest.mark.shares
 def test_commands_are_told_from_text_that_looks_like_them(talk, model):
     thread = talk("/etc/hosts is wrong")
     assert thread.answer() == "echo: /etc/hosts is wrong"
@@ -193,6 +203,7 @@ def test_commands_are_told_from_text_that_looks_like_them(talk, model):
 
 
 @in_chat
+@pytest.mark.shares
 def test_slash_commands_answer_privately(talk, chat, stage, slow):
     thread = talk("slow")
     pid = slow.wait_started()
@@ -211,6 +222,7 @@ def test_slash_commands_answer_privately(talk, chat, stage, slow):
     chat.wait(lambda: any("echo: from a slash command" in it.text for it in list(chat.by_id.values())))
 
 
+@pytest.mark.shares
 def test_a_failed_turn_says_why_and_leaves_the_thread_usable(talk, stage, model):
     model.on("limited", Failure(429, "Rate limit reached"))
     model.on("locked", Failure(401, "Incorrect API key"))
@@ -220,6 +232,7 @@ def test_a_failed_turn_says_why_and_leaves_the_thread_usable(talk, stage, model)
     assert thread.ask("and now?") == "echo: and now?"
 
 
+@pytest.mark.shares
 def test_text_from_a_step_that_is_retried_is_not_shown_twice(talk, model):
     hold = Hold()
     attempts = iter([["Half an ans", hold, Failure(500, "503 overloaded")], "A whole answer."])
@@ -243,12 +256,14 @@ def test_a_missing_directory_or_login_is_named_and_can_be_cured(talk, stage, mod
     assert thread.ask("hello") == "echo: hello"
 
 
+@pytest.mark.shares
 def test_a_turn_with_no_text_still_ends_visibly(talk, model):
     model.on("quiet", Bash("true"), "")
     talk("quiet").sees("nothing more to say")
 
 
 @in_chat
+@pytest.mark.shares
 def test_a_long_answer_arrives_in_parts_that_stand_alone(talk, model):
     lines = [f"line_{number} = {'x' * 40}" for number in range(150)]
     bold = " ".join(f"word{number}" for number in range(500))
@@ -269,6 +284,7 @@ def test_a_long_answer_arrives_in_parts_that_stand_alone(talk, model):
 
 
 @in_chat
+@pytest.mark.shares
 def test_a_very_long_answer_is_attached_whole(talk, model):
     text = "\n\n".join(f"Paragraph {number} has a few words in it." for number in range(1600))
     model.on("essay", text)
@@ -281,12 +297,14 @@ def test_a_very_long_answer_is_attached_whole(talk, model):
 
 
 @in_chat
+@pytest.mark.shares
 def test_tables_become_aligned_code(talk, model):
     model.on("table", "Results:\n\n| name | ms |\n|---|--:|\n| **parse** | 12 |\n| 字 | 3 |")
     assert talk("table").answer() == "Results:\n\n```\nname   ms\n-----  --\nparse  12\n字     3\n```"
 
 
 @in_chat
+@pytest.mark.shares
 def test_agent_text_pings_nobody(talk, chat, model):
     pings = f"@everyone @here <!channel> <!subteam^S1> <@{chat.owner.id}> `<!here>`"
     model.on("shout", [pings, Pause(0.1), " again", Bash(f"sleep 1.5 # {pings}")], "Done.")
@@ -296,6 +314,7 @@ def test_agent_text_pings_nobody(talk, chat, model):
     assert not any(post.pings for post in thread.posts)
 
 
+@pytest.mark.shares
 def test_odd_characters_arrive_whole(talk, model):
     model.on("odd", ["a\u2028b \ud83c", "\udf89 <T> & 字 \udc00"])
     assert talk("odd <b> & </b>").answer() == "a\u2028b 🎉 <T> & 字 \ufffd"
@@ -303,6 +322,7 @@ def test_odd_characters_arrive_whole(talk, model):
 
 
 @in_chat
+@pytest.mark.shares
 def test_one_post_delivered_many_times_is_one_prompt(talk, chat, model):
     thread = talk("once", mention=True)
     chat.redeliver(thread.first)
@@ -349,6 +369,7 @@ def test_a_projects_own_extension_runs_only_once_it_is_trusted(talk, stage, mode
 
 
 @pytest.mark.on("slack")
+@pytest.mark.shares
 def test_a_session_opened_ahead_of_need_never_has_stale_instructions(talk, stage, model):
     talk("hello").answer()
     talk("once more").answer()

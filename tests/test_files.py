@@ -73,6 +73,7 @@ def test_any_names_become_distinct_files_in_one_folder(names):
         assert path.parent.parent == Path("/data/files") and path.name[0] not in ".-" and len(path.name.encode()) < 200
 
 
+@pytest.mark.shares
 def test_files_go_in_and_come_out(talk, chat, stage, model):
     thread = talk("look", files={"shot.png": png(), "my notes;.txt": b"notes"})
     thread.answer()

@@ -109,6 +109,7 @@ def test_titles_come_from_the_task_alone_and_never_undo_a_rename(talk, chat, sta
 
 
 @pytest.mark.on("discord")
+@pytest.mark.shares
 def test_a_private_thread_is_neither_forked_nor_found(talk, chat, stage):
     public = talk("one")
     public.answer()
@@ -144,6 +145,7 @@ def test_a_queued_prompt_waits_for_its_own_turn_unless_dropped_or_killed(talk, c
 
 
 @pytest.mark.on("slack")
+@pytest.mark.shares
 def test_sessions_are_found_and_resumed_only_before_their_own_audience(talk, chat, stage, model):
     other = chat.add_channel("other")
     entry = {"directory": str(stage.project)}

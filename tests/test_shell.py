@@ -36,6 +36,7 @@ def test_send_opens_a_thread_that_people_and_scripts_can_continue(stage, chat, m
 
 
 @pytest.mark.on("slack")
+@pytest.mark.shares
 def test_each_waiting_send_gets_its_own_answer(talk, stage, model):
     hold = Hold()
     model.on("first", ["One.", hold])

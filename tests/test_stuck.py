@@ -19,7 +19,8 @@ import json, os, sys
 def notify(record):
     print(json.dumps(dict(type="extension_ui_request", method="notify", message=json.dumps(record))), flush=True)
 
-greets = not os.path.exists({mute!r})
+greets = not os.path.exists({mute!r})  # Only the first one does.
+open({mute!r}, "w").close()
 for number, line in enumerate(sys.stdin):
     call = json.loads(json.loads(line)["message"].removeprefix("/roadie "))
     if greets:
@@ -82,7 +83,6 @@ def test_a_pi_that_makes_no_sense_or_no_sound_is_ended_and_the_thread_is_free(ta
 
     thread = talk("hello")
     thread.sees(f"Pi {version} did not answer for 1 s")
-    mute.touch()
     thread.say("again")
     thread.sees("did not answer for 3 s")
     stage.wait_idle()

@@ -13,6 +13,7 @@ def Task(prompt, **more):
     return Tool("task", {"title": prompt.split()[0], "prompt": prompt, **more})
 
 
+@pytest.mark.shares
 def test_subagents_work_side_by_side_and_show_in_the_status_line(talk, stage, model):
     commands = {name: Slow(stage.project, name) for name in ("left", "right")}
     for name, command in commands.items():
@@ -31,6 +32,7 @@ def test_subagents_work_side_by_side_and_show_in_the_status_line(talk, stage, mo
 
 
 @on_one
+@pytest.mark.shares
 def test_subagents_stop_with_their_parent_at_any_depth(talk, model, slow):
     model.on("middle", Task("slow work"), "Done.")
     model.on("outer", Task("middle"), "Done.")
@@ -44,6 +46,7 @@ def test_subagents_stop_with_their_parent_at_any_depth(talk, model, slow):
 
 
 @on_one
+@pytest.mark.shares
 def test_subagents_go_three_deep_and_a_failure_is_the_parents_to_handle(talk, model):
     model.on("deeper", Task("deeper"), lambda request: f"({request.results[-1]})")
     assert talk("deeper").answer() == "((((Subagents may go only 3 deep. Do this task yourself.))))"

@@ -187,12 +187,6 @@ def _reserved(value: Value) -> None:
         raise value.error("not available in this version of Roadie; remove it, or set it to off")
 
 
-def _backend(value: Value) -> str:
-    if value.text().lower() != "pi":
-        raise value.error(f'"{value.text()}" is not available in this version of Roadie, whose only backend is pi')
-    return "pi"
-
-
 def _intake(value: Value, remark: str = "") -> Sourced:
     """Each part is a field of its own, so that a channel can change one and inherit the rest."""
     parts = value.entries(("start", "continue", "join", "other"))
@@ -232,7 +226,7 @@ SETTINGS: dict[str, Callable[[Value], Any]] = {
     "invites": Value.switch,
     "context": Value.text,
     "trust": Value.switch,
-    "backend": _backend,
+    "backend": lambda value: value.text().lower(),
     "model": Value.text,
     "thinking": lambda value: value.choice(THINKING_LEVELS),
     "agent": lambda value: value.text().lower(),

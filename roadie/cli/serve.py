@@ -54,6 +54,7 @@ Examples:
 
 from __future__ import annotations
 
+import gc
 import signal
 import sys
 
@@ -64,6 +65,7 @@ if TYPE_CHECKING:
 
 def run(arguments: Arguments) -> None:
     signal.signal(signal.SIGUSR2, signal.SIG_IGN)  # Until the service can restart, it must not die of being asked to.
+    gc.disable()  # Until the service has started: collecting among the imports would take a sixth of that time.
     from gevent import monkey
 
     monkey.patch_all()

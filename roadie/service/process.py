@@ -244,6 +244,7 @@ class Service:
         for backend in roadie.workshop.backends.values():
             backend.start()
         gc.freeze()  # What exists by now lives for good, and need not slow down later collections.
+        gc.enable()
         roadie.sessions.start()
         self._keep(roadie.timers.run)
         self._started.set()

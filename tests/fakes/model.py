@@ -88,6 +88,9 @@ class ScriptedModel(LoopServer):
         self._call_ids = itertools.count(1)
         self.app.router.add_post("/v1/chat/completions", self._complete)
 
+    def forget(self):
+        self.requests, self.titles, self._scripts = [], [], {}
+
     def on(self, word, *steps):
         """A step is text, a Tool, Pause, Hold or Failure; a list of them; or a function from the Request to one."""
         self._scripts[word] = steps
