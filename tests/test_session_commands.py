@@ -35,12 +35,12 @@ def send(stage, prompt, *arguments):
 
 
 def add_old_copies(stage, source, names, lines=1):
-    """Sessions like another, but ten days older."""
+    """Sessions like another, but so old that a start does not ask chat about their made-up threads."""
     stage.stop()
     with closing(sqlite3.connect(stage.data_dir / "roadie.db")) as database, database:
         database.create_function("spaced", 1, spaced)
         database.execute("CREATE TEMP TABLE copy AS SELECT * FROM session WHERE id = ?", (source,))
-        database.execute("UPDATE copy SET active_at = active_at - 864000")
+        database.execute("UPDATE copy SET active_at = active_at - 90 * 86400")
         add = "INSERT INTO line (session_id, text, speaker, said_at, inbox_id, chat_id, point, is_unseen)"
         for name in names:
             database.execute("UPDATE copy SET id = ?1, thread = ?1", (name,))

@@ -61,13 +61,13 @@ def _subcommands(stage, sessions):
     for line in (
         "status",
         "session list --json",
-        "session list --project project --before 60s",
+        "session list --project project --before 60d",
         "session search the",
         "session search w4000 the",
-        "session search the --before 60s",
+        "session search the --before 60d",
         "session search absent",
     ):
-        pairs = [(run(stage.program, *line.split()), run(sys.executable, "-c", "pass")) for _ in range(7)]
+        pairs = [(run(stage.program, *line.split()), run(sys.executable, "-c", "pass")) for _ in range(5)]
         seconds, bare = map(median, zip(*pairs, strict=True))
         yield f"{line}, {sessions:,} sessions", ms(seconds), f"{seconds / bare:.1f} times `python -c pass`"
 
@@ -130,6 +130,8 @@ def _fill(stage, sessions):
     stage.stop()  # It would give up on a database that is held for this long.
     with _database(stage) as database, database:
         database.execute("CREATE TEMP TABLE copy AS SELECT * FROM session")
+        # Old enough that a start does not ask the chat service about their made-up threads.
+        database.execute("UPDATE copy SET active_at = active_at - 90 * 86400")
         database.execute("CREATE TEMP TABLE said (session_id, text)")
         for number in range(sessions):
             name = f"{number:012x}"
