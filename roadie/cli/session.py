@@ -85,9 +85,9 @@ if TYPE_CHECKING:
 
 def run(arguments: Arguments) -> int | None:
     if arguments["attach"]:
-        from importlib import import_module
+        from roadie.cli._terminal import attach
 
-        return import_module("roadie.cli._terminal.attach").run(arguments)  # type: ignore[no-any-return]
+        return attach.run(arguments)
     action = next(name for name in _ACTIONS if arguments[name])
     _ACTIONS[action](arguments, action)
     return None
