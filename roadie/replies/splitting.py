@@ -6,8 +6,8 @@ block, a table, bold text) is closed there and opened again in the next part. No
 
 import re
 from bisect import bisect_left
-from collections.abc import Iterator
-from itertools import accumulate
+from collections.abc import Iterator, Sequence
+from itertools import accumulate, count
 
 from markdown_it.token import Token
 
@@ -42,18 +42,20 @@ def cut(text: str, abilities: Abilities) -> tuple[str, str]:
     """A head that fits, and the rest. Only the beginning of `text` is looked at."""
     window = _Window(text[: abilities.text_limit], int(abilities.text_limit * LONGEST_REOPENING))
 
-    def last_that_fits(positions: list[int]) -> int:
+    def last_that_fits(positions: Sequence[int]) -> int:
         index = bisect_left(positions, True, key=lambda position: not fits(window.head(position), abilities))
         return positions[index - 1] if index else 0
 
-    anywhere = [position for position in range(1, len(window.text)) if position > len(window.reopening(position))]
-    furthest = last_that_fits(anywhere) or len(window.reopening(anywhere[0])) + 1
+    def advances(position: int) -> bool:
+        return position > len(window.reopening(position))
+
+    furthest = next(filter(advances, count(last_that_fits(range(1, len(window.text))))))
     spaces = [found.end() for found in re.finditer(" ", window.text)]
-    allowed = set(anywhere)
-    for boundaries in (window.block_starts, window.line_starts, spaces):
-        if position := last_that_fits([at for at in boundaries if furthest // 2 <= at <= furthest and at in allowed]):
-            break
-    position = position or furthest
+    nearby = (
+        [at for at in kind if furthest // 2 <= at <= furthest]
+        for kind in (window.block_starts, window.line_starts, spaces)
+    )
+    position = next(filter(advances, map(last_that_fits, nearby)), furthest)
     return window.head(position), window.reopening(position) + text[position:]
 
 

@@ -5,6 +5,7 @@ from statistics import median
 
 from tests.bench.tools import CHATS, DISTANCE_S, mb, memory, ms, settle, staged, timed
 from tests.fakes.model import Bash, Pause
+from tests.fakes.terminal import FakeTerminal
 from tests.talk import Thread
 
 
@@ -91,3 +92,14 @@ def bench_tool_calls():
         settle()
         seconds = timed(Thread.start(chat, stage.channel, "work").answer, timeout=120)
     yield "a step that runs `true`, with the model's request", ms(seconds / 100), ""
+
+
+def bench_one_paragraph():
+    """An answer that is a single paragraph, in a terminal"""
+    with staged(FakeTerminal) as (stage, chat, model):
+        stage.start()
+        for size in (100_000, 1_000_000):
+            model.on("write", "A **word** " * (size // 11))
+            thread = Thread.start(chat, stage.channel, "hello")
+            thread.answer()
+            yield f"{size:,} characters", ms(timed(thread.ask, "write")), ""
