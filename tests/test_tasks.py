@@ -12,6 +12,7 @@ import pytest
 from tests.fakes.model import Bash, Tool
 from tests.stage import eventually
 from tests.talk import Slow, Thread
+from tests.test_service import Endpoint
 
 pytestmark = pytest.mark.on("slack")
 
@@ -45,11 +46,15 @@ def test_tasks_from_the_shell_and_in_chat(stage, chat, model):
     assert "in the past" in stage.run("send", "--channel", "C1", "--send-at", "2020-01-01T09:00", "x", status=2).stderr
     assert schedule(stage, "in 1s", "stored while down") is None
     stage.bind(permissions="bash:rm *:deny")
+    stage.endpoint = Endpoint(stage)
     stage.start()
     model.wait(lambda: "stored while down" in model.heard, "the stored task")
 
     send = ("send", "--channel", stage.channel.channel, "--send-at", "0 9 29 2 *", "--tz", "Asia/Tokyo")
     assert "denies" in stage.run(*send, "--pre-run", "rm x", "never", status=1).stderr
+    by_token = {"ROADIE_DATA_DIR": str(stage.home / "theirs")}
+    assert "service token" in stage.run(*send, "--pre-run", "true", "never", env=by_token, status=2).stderr
+    assert "service-token" in task(stage, "delete", stage.run(*send, "theirs", env=by_token).stdout.strip())["creator"]
     options = ("--pre-run", "cat news", "--key", "k", "Report {{task_id}} since {{last_run}} {{other}}")
     sent = stage.run(*send, *options)
     report = sent.stdout.strip()

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import socket
+import sqlite3
 import sys
 import time
 from statistics import median
@@ -12,11 +13,11 @@ import psutil
 
 from tests.bench.tools import mb, memory, ms, staged, timed
 
-IDLE_S = 5
+IDLE_S = 3
 
 
 def schedule(stage, when, prompt):
-    """As `roadie send` does, without a process for each of thousands."""
+    """As `roadie send` does, without the time that a process takes to start."""
     request = {"op": "send", "channel": stage.channel.channel, "send_at": when, "tz": "UTC", "prompt": prompt}
     with contextlib.closing(socket.socket(socket.AF_UNIX)) as connection:
         connection.connect(str(stage.data_dir / "roadie.sock"))
@@ -25,20 +26,32 @@ def schedule(stage, when, prompt):
             return json.loads(lines.readline())["result"]
 
 
+def multiply(stage, total):
+    """Copy a task and its timer in the database, since making each would take minutes."""
+    with contextlib.closing(sqlite3.connect(stage.data_dir / "roadie.db")) as database, database:
+        database.row_factory = sqlite3.Row
+        for table, condition in (("task", "state = 'active'"), ("timer", "true")):
+            rows = database.execute(f"SELECT * FROM {table} WHERE {condition}").fetchall()
+            names = (f"{number:012x}" for number in range(len(rows), total))
+            copies = [[*(dict(rows[0]) | {"id": it if table == "task" else None, "key": it}).values()] for it in names]
+            database.executemany(f"INSERT INTO {table} VALUES ({', '.join('?' * len(rows[0]))})", copies)
+
+
 def bench_tasks():
     """Scheduled tasks: listing them, firing one, and what they cost while idle"""
     with staged() as (stage, _, model):
         stage.start()
-        service, made = psutil.Process(stage.process.pid), 0
+        service = psutil.Process(stage.process.pid)
+        schedule(stage, "0 9 29 2 *", "Say that it is a leap day")
 
-        def seconds(*command, times=9):
-            return median(timed(run, command, env=stage.env, capture_output=True, check=True) for _ in range(times))
+        def seconds(*command):
+            return timed(run, command, env=stage.env, capture_output=True, check=True)
 
         for total in (10, 10_000):
-            for number in range(made, total):
-                schedule(stage, f"{number % 60} 9 29 2 *", f"task {number}")
-            made, bare = total, seconds(sys.executable, "-c", "pass")
-            listing = seconds(stage.program, "task", "list", "--json", times=9 if total == 10 else 3)
+            multiply(stage, total)
+            commands = ((sys.executable, "-c", "pass"), (stage.program, "task", "list", "--json"))
+            pairs = [[seconds(*command) for command in commands] for _ in range(21 if total == 10 else 3)]
+            bare, listing = map(median, zip(*pairs, strict=True))
             yield f"task list --json, {total:,} tasks", ms(listing), f"{listing / bare:.1f} times `python -c pass`"
             before = sum(service.cpu_times()[:2])
             time.sleep(IDLE_S)
