@@ -7,13 +7,18 @@ from tests.stage import eventually
 FOOTER = re.compile(r"\n?(-# )?(.* · )?\bpi\S* · \d.*$")
 
 
+def _footer(message):
+    return FOOTER.search(message.text, max(0, len(message.text) - 200))
+
+
 def body(message):
     """A message without its footer."""
-    return FOOTER.sub("", message.text)
+    found = _footer(message)
+    return message.text[: found.start()] if found else message.text
 
 
 def is_answer(message):
-    return bool(FOOTER.search(message.text)) and "Stop" not in message.buttons
+    return bool(_footer(message)) and "Stop" not in message.buttons
 
 
 class Thread:
