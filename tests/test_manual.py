@@ -53,7 +53,7 @@ SHIMS = f"""
 set -eo pipefail
 roadie() {{
     case "$*" in
-        serve* | upgrade* | backend* | service* | upload* | restore* | setup | setup*--token-file* | *--watch* | "logs -f")
+        serv* | upgrade* | backend* | upload* | restore* | setup | setup*--token-file* | *--watch* | "logs -f")
             {sys.executable} -c "$CHECK_USAGE" "$@" ;;
         *) {ROADIE} "$@" ;;
     esac
@@ -69,7 +69,8 @@ CHECK_USAGE = "import sys; from roadie import cli; cli._parse(cli.load(sys.argv[
 def test_the_examples_run(stage, chat):
     stage.channel_file = stage.data_dir / "channels.yaml"
     stage.data_dir.mkdir(mode=0o700)
-    stage.bind()
+    projects = {"api": {"directory": str(stage.project)}}
+    stage.configure({"projects": projects, "channels": {stage.channel.channel: {"project": "api"}}})
     stage.start(ROADIE_CHANNELS_CONFIG=stage.channel_file)
     friend, spare = chat.add_user("friend"), chat.add_channel("spare")
     chat.say(stage.channel, stage.run("pair").stdout, user=friend)
@@ -82,7 +83,7 @@ def test_the_examples_run(stage, chat):
         r"/srv/backups|/mnt/spare": str(stage.project),
     }
     setting = (
-        "mkdir -p code/api; git init -q; echo a > build.log; git add build.log; echo b >> build.log\n"
+        "mkdir -p code/api project/docs; git init -q; echo a > build.log; git add build.log; echo b >> build.log\n"
         "cp .roadie/channels.yaml channels.new; echo '2027-01-01 WARNING' >> .roadie/roadie.log"
     )
     examples = {name: _manual.text(name).partition("Examples:\n")[2] for name in cli.COMMANDS}
