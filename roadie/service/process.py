@@ -46,6 +46,7 @@ from roadie.sessions.inbox import Inbox
 from roadie.sessions.requests import Requests
 from roadie.sessions.tokens import TurnTokens
 from roadie.store.database import Database
+from roadie.store.vault import Vault
 
 log = logging.getLogger(__name__)
 
@@ -172,6 +173,7 @@ class Service:
             tokens=TurnTokens(),
             requests=Requests(database, outbox, self._redact),
             ledger=ledger,
+            vault=Vault(settings.data_dir, settings.text("ROADIE_SECRET_KEY")),
             redact=self._redact,
             platforms=by_id,
             options=settings,

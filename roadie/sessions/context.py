@@ -19,6 +19,7 @@ from roadie.sessions.requests import Requests
 from roadie.sessions.tokens import TurnTokens
 from roadie.sessions.tools import BridgeTool
 from roadie.store.database import Database
+from roadie.store.vault import Vault
 
 
 class Options(Protocol):
@@ -41,6 +42,7 @@ class Workshop:
     tokens: TurnTokens
     requests: Requests
     ledger: ProcessLedger
+    vault: Vault
     redact: Redactor
     platforms: Mapping[str, Platform]
     backends: Mapping[str, Backend]

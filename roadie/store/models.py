@@ -275,6 +275,33 @@ class Cursor(Row):
         indexes = ((("platform", "channel"), True),)
 
 
+class Account(Row):
+    """A way to pay for a model: one of a pool's ordered accounts."""
+
+    id = TextField(primary_key=True)
+    pool = TextField()
+    """`shared`, a person's id, or what the `person` filter names."""
+    position = IntegerField()
+    provider = TextField()
+    kind = TextField()
+    """`key`, `subscription` (one of Pi's logins) or `claude-code` (for that program alone)."""
+    label = TextField(default="")
+    base_url = TextField(default="")
+    """For a custom OpenAI-compatible endpoint."""
+    secret = TextField()
+    """Sealed under the label `account/ID`: the key, or a subscription's credential as JSON."""
+    cooling_until = FloatField(default=0)
+    added_at = FloatField(default=time.time)
+
+
+class Rotation(Row):
+    """The model `roadie/NAME`."""
+
+    name = TextField(primary_key=True)
+    models = TextsField()
+    """As `provider/model`, in the order to try them."""
+
+
 class Pairing(Row):
     """Someone who has sent a code from `roadie pair`."""
 
@@ -400,21 +427,8 @@ class TaskRun(Row):
         indexes = ((("task_id", "started_at"), False), (("ended_at", "task_id"), False))
 
 
-TABLES = (
-    Session,
-    Participant,
-    Invitation,
-    ThreadFolder,
-    Message,
-    Run,
-    Line,
-    Delivery,
-    Cursor,
-    Pairing,
-    Binding,
-    Choice,
-    Welcome,
-    Timer,
-    Task,
-    TaskRun,
-)
+def _tables(base: type[Row]) -> list[type[Row]]:
+    return [table for kind in base.__subclasses__() for table in _tables(kind) or [kind]]
+
+
+TABLES = _tables(Row)

@@ -11,13 +11,14 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 
 from roadie.service import paths
+from roadie.store.vault import KEY_FILE
 
 FORMAT = 1
 MANIFEST = "roadie-backup.json"
 SESSIONS = "sessions"
 FILES = "files"
 FOLDERS = (SESSIONS, FILES)
-SECRETS = (paths.ENV,)
+SECRETS = (paths.ENV, KEY_FILE)
 SINGLE_FILES = (paths.DATABASE, paths.CHANNELS, *SECRETS)
 CHUNK_BYTES = 1 << 18
 
