@@ -44,6 +44,8 @@ class SessionSpec:
     tools: tuple[ToolSpec, ...] = ()
     trust: bool | None = None
     """Whether the project's own code loads. None leaves it to the agent's saved decision."""
+    owner: str = ""
+    """The pool that pays, unless that is the shared one. Different owners never share a process."""
 
 
 @dataclass(frozen=True, slots=True)
