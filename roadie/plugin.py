@@ -37,7 +37,9 @@ class Call:
     mentions: tuple[str, ...] = ()
     """The ids of the people whom that message mentions."""
     is_unbound: bool = False
-    """Set for `project` in a channel with no policy yet, where the command itself judges the caller."""
+    """Set where the handler itself judges the caller, as `project` does in a channel with no policy yet."""
+    reply: Callable[[Content | str], None] | None = None
+    """Say more to the caller alone, within ten minutes or so. A typed command has none: it is answered in the open."""
 
 
 Handler = Callable[[Call], Answer]
@@ -75,6 +77,8 @@ class Roadie:
         """By name and by alias."""
         self.buttons: dict[str, Handler] = {}
         self.forms: dict[str, Callable[[Call], Form]] = {}
+        self.self_judging: set[str] = set()
+        """The slash commands, buttons and forms that anyone reaches from anywhere. Each must ask the gate itself."""
 
     def add_filter(self, name: str, callback: Callable[[Any, Any], Any], priority: int = 10) -> None:
         self.workshop.hooks.add(name, callback, priority)

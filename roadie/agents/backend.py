@@ -27,7 +27,7 @@ class ToolSpec:
 
     name: str
     description: str
-    parameters: Mapping[str, Any] = field(compare=False)
+    parameters: Mapping[str, Any] = field(hash=False)
     """A JSON schema."""
     kind: ToolKind = "bridge"
 

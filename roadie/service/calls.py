@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable
-from dataclasses import replace
+from functools import partial
 from typing import TypeVar
 
 from gevent import GreenletExit
@@ -50,13 +50,13 @@ def typed(stored: Message, command: Command, call: Call) -> None:
 
 def slash(roadie: Roadie, interaction: Interaction, is_unbound: bool = False) -> None:
     def find(call: Call) -> Command:
-        if is_unbound:
-            return roadie.commands[interaction.name.lower()]
+        if call.is_unbound:
+            return roadie.commands.get(interaction.name.lower()) or Command("", "", _unknown)
         grant = roadie.gate.check(call.actor, call.place)
         roadie.workshop.hooks.fire("person_admitted", grant)
         return roadie.find_command(interaction.name.lower() or "help", grant) or Command("", "", _unknown)
 
-    call = replace(_call(roadie, interaction), is_unbound=is_unbound)
+    call = _call(roadie, interaction, is_unbound)
     command, _ = _attempt(find, call)
     if isinstance(command, Content):
         _reply(roadie, interaction, command)
@@ -92,13 +92,15 @@ def _start(command: Command, call: Call, run: Callable[[], None]) -> None:
         run()
 
 
-def _call(roadie: Roadie, interaction: Interaction) -> Call:
+def _call(roadie: Roadie, interaction: Interaction, is_unbound: bool = False) -> Call:
     argument, values = well_formed(interaction.argument).strip(), tuple(map(well_formed, interaction.values))
     files = interaction.files
     if not all(file.path for file in files):  # Those from a terminal may be here already.
         files = attachments.assign_paths(files, roadie.workshop.data_dir)
     place = roadie.gate.conversation(interaction.place, roadie.gate.policy(interaction.place))
-    return Call(roadie, interaction.actor, place, argument, values, files)
+    is_unbound |= interaction.name.lower() in roadie.self_judging
+    reply = partial(_reply, roadie, interaction)
+    return Call(roadie, interaction.actor, place, argument, values, files, is_unbound=is_unbound, reply=reply)
 
 
 def _reply(roadie: Roadie, interaction: Interaction, answer: Content | str) -> None:

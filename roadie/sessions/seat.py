@@ -52,7 +52,7 @@ class Seat:
     def use_tool(self, call_id: str, name: str, arguments: Mapping[str, Any]) -> str:
         if not (turn := self.turn):
             raise RoadieError("No turn is running.")
-        return self.workshop.tools[name].run(ToolUse(turn, arguments, call_id))
+        return turn.tool(name).run(ToolUse(turn, arguments, call_id))
 
     def ask(self, question: events.Question) -> tuple[str, ...]:
         turn = self._turn_by_now()

@@ -94,7 +94,7 @@ class Subagent:
         return self._use.turn.permit(call, self._callers)
 
     def use_tool(self, call_id: str, name: str, arguments: Mapping[str, Any]) -> str:
-        return self._workshop.tools[name].run(ToolUse(self._use.turn, arguments, call_id, self._callers))
+        return self._use.turn.tool(name).run(ToolUse(self._use.turn, arguments, call_id, self._callers))
 
     def ask(self, question: events.Question) -> tuple[str, ...]:
         answer = self._use.turn.ask(Ask(question))

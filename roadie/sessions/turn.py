@@ -33,7 +33,7 @@ from roadie.sessions.requests import Answer, Ask
 from roadie.sessions.seat import Seat
 from roadie.sessions.sections import Section, SessionContext, refine
 from roadie.sessions.tokens import Bearer, shell_variables
-from roadie.sessions.tools import Caller
+from roadie.sessions.tools import BridgeTool, Caller
 from roadie.store.database import StorageFailure
 from roadie.store.models import Kind, Line, Message, Outcome, Run, Session
 
@@ -56,6 +56,7 @@ class Turn:
         """Everyone who has spoken in this run, the current speaker last."""
         self.afterword: list[Post] = []
         """What to post under the answer, if the turn completes."""
+        self._tools = workshop.tools
         self._token = ""
         self._agent: AgentSession | None = None if messages else seat.agent
         self._is_responding = False
@@ -130,7 +131,13 @@ class Turn:
         context = SessionContext(policy.directory, policy.context, profile.agent, *where)
         if (key := (context, profile.instructions)) not in known:
             known[key] = instructions_for(self._workshop, profile, context)
-        return spec_for(self._workshop, policy, profile, known[key])
+        tools = tuple(tool.spec for tool in self._tools.values())
+        return replace(spec_for(self._workshop, policy, profile, known[key]), tools=tools)
+
+    def tool(self, name: str) -> BridgeTool:
+        if name not in self._tools:
+            raise RoadieError(f"{name} is not available in this turn.")
+        return self._tools[name]
 
     def has_handed(self, message: Message) -> bool:
         """Whether the agent holds a copy of a waiting message."""
@@ -186,6 +193,7 @@ class Turn:
         try:
             if self.profile.problem:
                 raise RoadieError(self.profile.problem)
+            self._tools = self._workshop.hooks.filter("turn_tools", self._tools, self)
             self.spec = self.spec_with(self.profile)
             try:
                 agent = self._seat.open_agent(self.spec)

@@ -7,6 +7,7 @@ import logging
 import re
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from roadie.access.capabilities import Capability
@@ -89,7 +90,8 @@ class Plugin:
 
         def checked(call: Call) -> Any:
             call.roadie.gate.check(call.actor, call.place, Capability(needs))
-            return work(replace(call, roadie=stand_in(call.roadie)))
+            reply = call.reply and partial(on_loop, call.reply)
+            return work(replace(call, roadie=stand_in(call.roadie), reply=reply))
 
         self._commands.append(Command(name, summary, checked, argument, is_slow=True))
 
