@@ -82,6 +82,7 @@ class Gate:
         """Who has invited whom, as `platform:id`, to which thread."""
         self.folders: dict[Place, Folder] = {}
         """The threads that work in a subfolder or a worktree."""
+        self.has_personal_credentials = False
         self._platforms = platforms
         self._hooks = hooks
 
@@ -105,11 +106,20 @@ class Gate:
             return None
         channel = platform.channel(place.channel)
         if channel.directory:
-            return Policy(directory=channel.directory, who=(), capabilities=NOBODY)
+            is_sandboxed = channel.directory in self.channel_file.policies.sandboxed_directories
+            return Policy(directory=channel.directory, who=(), capabilities=NOBODY, sandbox=is_sandboxed)
         policy = self.channel_file.policies.resolve(place, channel, self.is_ours(place), if_bound_to)
         if self._hooks.has("channel_policy"):
             policy = self._filtered(policy, place, channel)
         return policy and policy.within(self.folders.get(place))
+
+    def with_sandbox_default(self, policy: Policy, person: Person | None = None) -> Policy:
+        """People's own keys and tools turn the sandbox on, unless the host has said `sandbox: false`.
+
+        Every grant's policy has been through this, so those features need only make their specs from it.
+        """
+        holds_secrets = self.has_personal_credentials or (person and person.mcp_servers)
+        return replace(policy, sandbox=True) if holds_secrets and policy.sandbox is None else policy
 
     def is_ours(self, place: Place) -> bool:
         """Anyone can add a public bot to a server of their own, so the wildcard reaches only servers known here."""
@@ -144,6 +154,7 @@ class Gate:
         person = self.identities.person(actor, place, self._platforms[place.platform].channel(place.channel).server)
         if person and person.lookup_failed:
             raise Unverified("I could not verify your account just now. Try again in a few seconds.")
+        policy = self.with_sandbox_default(policy, person)
         standing = people.standing(policy, actor, person, self.paired.get(actor.person))
         grant = Grant(
             actor, place, policy, standing.capabilities, person, standing.reason, is_barred=standing.is_barred

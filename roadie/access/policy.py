@@ -3,6 +3,7 @@
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
 from roadie.access.capabilities import Capabilities, Capability
@@ -59,6 +60,8 @@ class Policy:
     """Means nothing to Roadie: it is handed to the host's context provider and filters."""
     trust: bool | None = None
     """None leaves it to the agent's saved decision."""
+    sandbox: bool | None = None
+    """Whether agents and commands run in the sandbox. None leaves it to `Gate.with_sandbox_default`."""
     backend: str = ""
     model: str = ""
     permissions: tuple[str, ...] = ()
@@ -112,6 +115,12 @@ class Policies:
     def names(self, platform: str, channel_id: str) -> bool:
         key = f"{platform}:{channel_id}"
         return channel_id in self.channels or key in self.channels or key in self.bindings
+
+    @cached_property
+    def sandboxed_directories(self) -> frozenset[str]:
+        """Those for which the file itself asks for the sandbox."""
+        entries = ({**self.channels.get(WILDCARD, {}), **entry} for entry in self.channels.values())
+        return frozenset(it.get("directory", "") for it in (*entries, self.dm) if it.get("sandbox"))
 
     def cautions(self) -> list[str]:
         """What is valid, but seldom meant."""

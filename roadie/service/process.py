@@ -189,6 +189,7 @@ class Service:
             title_model=settings.text("ROADIE_PI_TITLE_MODEL") if settings.switch("ROADIE_TITLES", True) else None,
             environment=settings.agent_environment(),
         )
+        workshop.gate.has_personal_credentials = settings.has_personal_credentials
         roadie = Roadie(workshop)
         undo.callback(roadie.sessions.stop)
         extensions.register(roadie, self._plugins)

@@ -89,6 +89,10 @@ class Settings:
         return self.path("ROADIE_CHANNELS_CONFIG") or self.data_dir / paths.CHANNELS
 
     @property
+    def has_personal_credentials(self) -> bool:
+        return self.text("ROADIE_CREDENTIALS").lower() not in ("", "global")
+
+    @property
     def secrets(self) -> set[str]:
         """What must never be shown: our own tokens, and the keys that agents are given."""
         return self._secrets

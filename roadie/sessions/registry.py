@@ -104,6 +104,7 @@ class Sessions:
 
     def prepare(self, policy: Policy) -> str:
         """Get ready for a project's next session. Returns what would keep it from working, such as a missing login."""
+        policy = self.workshop.gate.with_sandbox_default(policy)
         return next(iter(self.workshop.backends.values())).prepare(spec_for(self.workshop, policy))
 
     def recover(self) -> None:
