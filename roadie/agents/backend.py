@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, Protocol
 
 from roadie.agents.events import Event, Question, ToolCall, ToolKind
+from roadie.agents.logins import Guide, Provider
 from roadie.errors import RoadieError
 
 
@@ -186,6 +187,14 @@ class Backend(ABC):
     @abstractmethod
     def complete(self, spec: SessionSpec, text: str, most_tokens: int, timeout_s: float) -> str:
         """One answer from the spec's model to its instructions and `text` alone: no tools and no history."""
+
+    def providers(self) -> list[Provider]:
+        """Those that a stored account can be for."""
+        return []
+
+    def login(self, provider: str, guide: Guide) -> str:
+        """Sign in to a subscription, and return its credential as JSON without keeping it."""
+        raise AgentError(f"{self.id} cannot sign in to {provider}.")
 
     @abstractmethod
     def process_ids(self) -> list[int]: ...

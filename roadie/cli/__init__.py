@@ -85,7 +85,11 @@ def _run(argv: list[str]) -> int:
     has_name = len(argv) > before and not argv[before].startswith("-")
     name = argv.pop(before) if has_name else "serve"
     module = load(name)
-    arguments = _parse(module.__doc__ or "", [name, *argv])
+    try:
+        arguments = _parse(module.__doc__ or "", [name, *argv])
+    except UsageError:
+        getattr(module, "explain_misuse", lambda argv: None)(argv)
+        raise
     if os.environ.get("ROADIE_TURN_TOKEN") and name not in CHECKED_BY_THE_SERVICE:
         from roadie.cli._client import ask
 

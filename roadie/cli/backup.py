@@ -12,7 +12,7 @@ for the time and goes in that folder, or in the current one. Only you can read
 it. Prints its path.
 
 Options:
-  --secrets       Also save the file `env`, with the tokens and keys in it.
+  --secrets       Also save `env`, with its tokens, and `secret.key`, which opens stored credentials.
   --data-dir DIR  The service's data directory.
 
 Examples:

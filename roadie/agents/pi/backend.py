@@ -15,7 +15,8 @@ from gevent.pool import Group
 
 from roadie.agents import events
 from roadie.agents.backend import AgentError, AgentSession, Backend, Glance, McpServer, Offer, SessionSpec, Supervisor
-from roadie.agents.pi import program, resources
+from roadie.agents.logins import Guide, Provider
+from roadie.agents.pi import logins, program, resources
 from roadie.agents.pi.host import Host, HostSettings
 from roadie.agents.pi.session import PiSession
 from roadie.errors import UsageError
@@ -136,6 +137,12 @@ class Pi(Backend):
         request = {"model": spec.model, "instructions": spec.instructions, "text": text}
         answer = self._host_for(spec).begin("complete", maxTokens=most_tokens, timeoutMs=timeout_s * 1000, **request)
         return str(answer.outcome()["text"])
+
+    def providers(self) -> list[Provider]:
+        return logins.providers(self._host_for(SessionSpec("/", "")))
+
+    def login(self, provider: str, guide: Guide) -> str:
+        return logins.Login(self._new_host(f"login to {provider}"), guide).run(provider)
 
     def process_ids(self) -> list[int]:
         return [host.pid for host in self._hosts if not host.ending]

@@ -235,6 +235,17 @@ async function afresh({ cwd, agentDir, modelRuntime, settingsManager }: pi.Agent
 	return found;
 }
 
+/** Pi's providers and those of the user's extensions, with a credential store that is empty and keeps nothing. */
+async function catalogue() {
+	const modelRuntime = await pi.ModelRuntime.create({
+		credentials: { read: async () => undefined, list: async () => [], modify: (_, change) => change(undefined), delete: async () => {} },
+		refreshOnCreate: false,
+	});
+	const settingsManager = pi.SettingsManager.create("/", pi.getAgentDir(), { projectTrusted: false });
+	const resourceLoaderOptions = { noThemes: true, noSkills: true, noPromptTemplates: true, noContextFiles: true };
+	return pi.createAgentSessionServices({ cwd: "/", settingsManager, modelRuntime, resourceLoaderOptions });
+}
+
 const calls: Record<string, (call: Json) => unknown> = {
 	hello: () => ({ version: pi.VERSION }),
 
@@ -329,6 +340,31 @@ const calls: Record<string, (call: Json) => unknown> = {
 		};
 		const found = await Promise.all(servers.map(async (entry) => ({ name: entry.name, ...(await inspect(entry)) })));
 		return { servers: [...found, ...errors.map((problem) => ({ name: "mcp.json", state: "invalid", problem }))] };
+	},
+
+	async providers() {
+		const { modelRuntime } = await catalogue();
+		const providers = modelRuntime.getProviders().map(({ id, auth }) => ({
+			id,
+			models: modelRuntime.getModels(id).map((it) => it.id),
+			takesKey: !!auth.apiKey,
+			hasLogin: !!auth.oauth,
+		}));
+		return { providers };
+	},
+
+	async login({ sid, provider }) {
+		const { modelRuntime, settingsManager } = await catalogue();
+		const interaction: Parameters<pi.ModelRuntime["login"]>[2] = {
+			notify: (event) => emit({ sid, ...event }),
+			async prompt({ signal, ...prompt }) {
+				const { value } = await ask(sid, "login_prompt", { prompt }, signal);
+				if (value === undefined) throw new Error("Login cancelled");
+				return value;
+			},
+		};
+		const getDeviceId = () => settingsManager.getOrCreateDeviceId();
+		return { credential: await modelRuntime.login(provider, "oauth", interaction, { getDeviceId }) };
 	},
 
 	fork({ file, cwd, sessionDir, point }) {

@@ -10,7 +10,7 @@ from roadie.access.policy import WILDCARD, Policies
 from roadie.errors import UsageError
 from roadie.findings import Finding, failed, from_error, ok
 from roadie.service import catalogue, paths
-from roadie.service.checks import agents, chat, context, files
+from roadie.service.checks import agents, chat, context, credentials, files
 from roadie.service.settings import Settings
 from roadie.wording import count
 
@@ -29,6 +29,7 @@ def check(settings: Settings) -> Iterator[Finding]:
         gevent.sleep()  # The agent is the slowest, so it starts before anything else is read.
         yield from files.data_dir(settings.data_dir)
         yield gevent.get_hub().threadpool.apply(files.database, (settings.data_dir / paths.DATABASE,))
+        yield from credentials.check(settings)
         yield of_file
         yield from context.check(settings)
         yield from map(files.project, sorted({entry["directory"] for entry in answered if "directory" in entry}))

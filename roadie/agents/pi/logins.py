@@ -1,0 +1,68 @@
+"""Pi's catalogue of providers, and its login flows. Pi keeps nothing of a login: the credential comes back here."""
+
+import json
+
+import gevent
+from gevent.queue import Queue
+
+from roadie.agents.logins import Guide, LoginQuestion, Provider
+from roadie.agents.pi.host import Host, Json
+from roadie.errors import RoadieError
+
+
+def providers(host: Host) -> list[Provider]:
+    found = host.begin("providers").outcome()["providers"]
+    return [Provider(it["id"], tuple(it["models"]), it["takesKey"], it["hasLogin"]) for it in found]
+
+
+class Login:
+    """It has a host to itself, so that ending it also ends whatever the flow listens on or polls."""
+
+    is_running = True
+
+    def __init__(self, host: Host, guide: Guide) -> None:
+        self._host = host
+        self._guide = guide
+        self._records: Queue[Json] = Queue()
+        self._asking: dict[int, gevent.Greenlet[..., None]] = {}
+
+    def run(self, provider: str) -> str:
+        result = self._host.begin("login", sid=self._host.admit(self), provider=provider)
+        result.rawlink(lambda _: self.receive({"type": "ended"}))
+        try:
+            while (record := self._records.get())["type"] != "ended":
+                self._handle(record)
+            return json.dumps(result.outcome()["credential"])
+        finally:
+            gevent.killall(list(self._asking.values()))
+            self._host.stop(grace_s=0)
+
+    def receive(self, record: Json) -> None:
+        self._records.put(record)
+
+    def lose_host(self, reason: str) -> None:
+        """The call fails with that reason."""
+
+    def _handle(self, record: Json) -> None:
+        match record["type"]:
+            case "auth_url":
+                self._guide.show(record.get("instructions") or "Sign in on this page.", record["url"])
+            case "device_code":
+                self._guide.show(f"Enter the code {record['userCode']} on this page.", record["verificationUri"])
+            case "info":
+                self._guide.show(record["message"], next((it["url"] for it in record.get("links", ())), ""))
+            case "login_prompt":
+                self._asking[record["question"]] = gevent.spawn(self._ask, record["question"], record["prompt"])
+            case "withdrawn" if record["question"] in self._asking:
+                self._asking.pop(record["question"]).kill()
+            case "failed":
+                raise record["error"]
+
+    def _ask(self, number: int, prompt: Json) -> None:
+        options = {it["id"]: it["label"] for it in prompt.get("options", ())}
+        try:
+            value = self._guide.ask(LoginQuestion(prompt["message"], prompt["type"], options))
+        except RoadieError as error:
+            self.receive({"type": "failed", "error": error})
+        else:
+            self._host.tell("answer", question=number, answer={"value": value})

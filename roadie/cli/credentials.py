@@ -1,0 +1,143 @@
+"""Manage the accounts that pay for models.
+
+Usage:
+  roadie credentials list [--pool ID] [--json] [--data-dir DIR]
+  roadie credentials add --provider P [--base-url URL] [--pool ID] [options]
+  roadie credentials login --provider P [--pool ID] [options]
+  roadie credentials remove ACCOUNT [--json] [--data-dir DIR]
+  roadie credentials reorder ACCOUNT... [--json] [--data-dir DIR]
+  roadie credentials rotation set NAME MODEL... [--json] [--data-dir DIR]
+  roadie credentials rotation remove NAME [--json] [--data-dir DIR]
+  roadie credentials rotation list [--json] [--data-dir DIR]
+
+A pool is an ordered list of accounts. Changes take effect at once, or at the
+next start if the service is down. Secrets are stored encrypted and never shown.
+
+`add` reads a key from stdin, or asks for it without showing it, and prints the
+new account's id. A token from `claude setup-token`, added for `anthropic`, is
+kept for Claude Code alone. `login` signs in to a subscription through Pi's own
+flow. `reorder` puts the accounts named first in their pool.
+
+`rotation set` defines the model `roadie/NAME`. Each MODEL is PROVIDER/MODEL,
+in the order to try them.
+
+From a tool shell, this needs the admin capability.
+
+Options:
+  --provider P    One in Pi's catalogue, or your own name for an endpoint.
+  --base-url URL  The address of an OpenAI-compatible endpoint.
+  --pool ID       A person, such as slack:U0123ABCD, or a credential_pool; else shared.
+  --label TEXT    A note to tell the account by.
+  --json          Print JSON.
+  --data-dir DIR  The service's data directory.
+
+Examples:
+  pass show openai | roadie credentials add --provider openai --label team
+  roadie credentials add --provider local --base-url http://localhost:8000/v1
+  roadie credentials login --provider openai-codex --pool slack:U0123ABCD
+  roadie credentials rotation set main openai/gpt-5 anthropic/claude-opus-4-5
+  roadie credentials list --json | jq -r '.[].id'
+"""
+
+from __future__ import annotations
+
+import json
+import sys
+import time
+from itertools import pairwise
+
+from roadie import keys
+from roadie.cli._client import ask, note, show
+from roadie.cli._table import show_rows
+from roadie.errors import NotRunning, UsageError
+from roadie.wording import duration, printable
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+    from roadie.cli import Arguments
+    from roadie.cli._client import Json
+
+
+def explain_misuse(argv: list[str]) -> None:
+    """Called when the arguments do not fit the usage."""
+    keys.refuse_keys(*(word for before, word in pairwise(argv) if before != "--pool" and "/" not in word))
+
+
+def run(arguments: Arguments) -> None:
+    if arguments["rotation"]:
+        _rotation(arguments)
+    elif arguments["add"] or arguments["login"]:
+        _add(arguments)
+    elif arguments["remove"]:
+        account = _do(arguments, "remove", ids=arguments["ACCOUNT"])
+        _report(arguments, account, f"Removed {account['id']} from {account['pool']}. Its provider still accepts it.")
+    else:
+        pools = [] if arguments["--pool"] is None else [arguments["--pool"]]
+        rows = _do(arguments, "reorder" if arguments["reorder"] else "list", ids=arguments["ACCOUNT"], pools=pools)
+        columns = {name: name for name in ("id", "pool", "position", "provider", "kind", "label")}
+        show_rows(rows, {**columns, "state": _state, "endpoint": "base_url"}, arguments["--json"])
+
+
+def _add(arguments: Arguments) -> None:
+    slot = {name: arguments[f"--{name.replace('_', '-')}"] or "" for name in ("provider", "base_url", "label")}
+    slot["pool"] = "shared" if arguments["--pool"] is None else arguments["--pool"]
+    if arguments["login"]:
+        from roadie.cli._login import sign_in
+
+        account = _do(arguments, "add-subscription", slot=slot, secret=sign_in(arguments["--data-dir"], slot))
+    else:
+        account = _do(arguments, "add", slot=slot, secret=_read_key())
+    only = " Only Claude Code will use it." * (account["kind"] == "claude-code")
+    _report(arguments, account, f"Added {account['provider']} to {account['pool']}.{only}")
+    if not arguments["--json"]:
+        show(account["id"])
+
+
+def _rotation(arguments: Arguments) -> None:
+    if arguments["list"]:
+        rows = _do(arguments, "rotation-list")
+        show_rows(rows, {"name": "name", "models": lambda row: " ".join(row["models"])}, arguments["--json"])
+    elif arguments["remove"]:
+        rotation = _do(arguments, "rotation-remove", name=arguments["NAME"])
+        _report(arguments, rotation, f"Removed roadie/{rotation['name']}.")
+    else:
+        rotation = _do(arguments, "rotation-set", name=arguments["NAME"], models=arguments["MODEL"])
+        for model in rotation["unlisted"]:
+            note(f"Pi's catalogue does not have {model}. Check its spelling.")
+        _report(arguments, rotation, f"roadie/{rotation['name']} tries {', then '.join(rotation['models'])}.")
+
+
+def _read_key() -> str:
+    if not sys.stdin.isatty():
+        data = sys.stdin.buffer.read(4 * keys.LONGEST_KEY)
+        return data.decode("utf-16" if data.startswith(b"\xff\xfe") else "utf-8", errors="replace")
+    import getpass
+
+    try:
+        return getpass.getpass("Key (hidden): ", sys.stderr)
+    except EOFError:
+        raise UsageError("No key was given.") from None
+
+
+def _state(account: Json) -> str:
+    left_s = account["cooling_until"] - time.time()
+    return f"cooling for {duration(left_s)}" if left_s > 0 else "ready"
+
+
+def _report(arguments: Arguments, result: Json, words: str) -> None:
+    note(printable(words))
+    if arguments["--json"]:
+        show(json.dumps(result))
+
+
+def _do(arguments: Arguments, action: str, **fields: Any) -> Any:
+    try:
+        return ask(arguments, "credentials", action=action, **fields)
+    except NotRunning:
+        from roadie.service import credentials
+        from roadie.service.settings import Settings
+
+    with credentials.unconnected(Settings(arguments["--data-dir"])) as keyring:
+        return credentials.do(keyring, action, fields)

@@ -1,0 +1,47 @@
+"""Tell a provider's key from other words, so that one typed in the wrong place is neither kept nor repeated."""
+
+import re
+
+from roadie.errors import UsageError
+
+LONGEST_KEY = 4000  # What a Discord dialog holds.
+MISPLACED = (
+    "That looks like a key, so I did not keep it. Others may have seen it: revoke it with its provider, "
+    "delete what you typed, and give a new one only when I ask for it."
+)
+
+_KNOWN_KIND = re.compile(r"(?<![\w.-])(?:sk[-_]|csk-|gsk_|xai-|hf_|gh[opu]_|nvapi-|AIza)[\w-]{12}")
+_LONG_RUN = re.compile(r"[A-Za-z0-9]{24,}")
+
+
+def is_of_known_kind(text: str) -> bool:
+    return bool(_KNOWN_KIND.search(text))
+
+
+def looks_like_key(text: str) -> bool:
+    return is_of_known_kind(text) or any(not run.isalpha() for run in _LONG_RUN.findall(text))
+
+
+def refuse_keys(*texts: str) -> None:
+    if any(map(looks_like_key, texts)):
+        raise UsageError(MISPLACED)
+
+
+def cleaned(key: str) -> str:
+    """A key as it was pasted or saved, without what came along with it."""
+    key = key.strip("\ufeff \t\r\n\xa0").strip("\"'`")
+    if not key:
+        raise UsageError("The key is empty. For an endpoint that needs none, give any word.")
+    if len(key) > LONGEST_KEY:
+        raise UsageError(f"That is longer than {LONGEST_KEY:,} characters, which no key is.")
+    if re.match(r"[A-Z_]+_(KEY|TOKEN)=", key):
+        raise UsageError("That begins with a variable's name. Give only what follows the `=`.")
+    # In Pi's settings, `!` starts a command to run and `$` names a variable.
+    if not re.fullmatch(r"[!-~]+", key) or key.startswith("!") or "$" in key:
+        raise UsageError("That has spaces, several lines or other characters that no key has. Copy it again.")
+    return key
+
+
+def is_claude_token(key: str) -> bool:
+    """Wherever this stands in a key, Pi would present itself to Anthropic as Claude Code."""
+    return "sk-ant-oat" in key
