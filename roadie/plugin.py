@@ -57,6 +57,8 @@ class Command:
     aliases: tuple[str, ...] = ()
     is_slow: bool = False
     """Whether it runs as a chore: beside the thread's later messages, until it ends or `abort` kills it."""
+    censor: Callable[[str], str] | None = None
+    """Takes secrets out of a typed argument, before the message is stored or shown anywhere."""
 
     @property
     def hints(self) -> list[CommandHint]:

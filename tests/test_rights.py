@@ -29,6 +29,8 @@ CHAT = {
     **dict.fromkeys(("model other channel", "model other everywhere", "project", "upgrade-and-restart"), "admin"),
     "invite 1": "sessions",
     "tasks": "sessions",
+    "credentials": "sessions",
+    "credentials list --pool shared": "admin",
 }
 # Each is harmless where it is allowed, since it lacks something. `stop` and `restart` are only ever refused here.
 SHELL = {
@@ -42,6 +44,7 @@ SHELL = {
     **dict.fromkeys(("backup /none/x", "restore /none/x", "upgrade", "service uninstall", "logs", "doctor"), "admin"),
     **dict.fromkeys(("config explain 1", "project remove 1", "setup", "backend install none"), "admin"),
     **dict.fromkeys(("stop", "restart", "serve"), "admin"),
+    "credentials list": "admin",
     **dict.fromkeys(("pair", "chat ."), "host"),
 }
 REFUSALS = ("do not have access", "capability", "were invited", "not from a session", "is over")

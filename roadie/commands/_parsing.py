@@ -17,3 +17,10 @@ def parse(text: str, find: Callable[[str], Command | None]) -> tuple[Command, st
     else:
         return None
     return (command, argument) if command and (command.argument or not argument) else None
+
+
+def censored(text: str, find: Callable[[str], Command | None]) -> str:
+    """A message as it may be stored and shown."""
+    if (typed := parse(text, find)) and (censor := typed[0].censor) and (kept := censor(typed[1])) != typed[1]:
+        return f".{typed[0].name} {kept}"
+    return text

@@ -15,7 +15,7 @@ from roadie.access.gate import Denied, Grant, Unverified
 from roadie.access.policy import Policy
 from roadie.chat.platform import Platform
 from roadie.chat.types import Content, Form, Incoming, Interaction, Place
-from roadie.commands._parsing import parse
+from roadie.commands._parsing import censored, parse
 from roadie.errors import RoadieError
 from roadie.plugin import Call, Roadie
 from roadie.redaction import well_formed
@@ -64,6 +64,7 @@ class Reception:
 
     def _receive(self, incoming: Incoming, acknowledge: Callable[[], object] = lambda: None) -> bool:
         """Returns whether the message has been stored, in a channel that is worth catching up on."""
+        incoming = replace(incoming, text=censored(incoming.text, self._roadie.commands.get))
         if self.pairings.hear(incoming):
             acknowledge()
             return False

@@ -112,7 +112,8 @@ class Screen:
 
 class _History(FileHistory):
     def store_string(self, string: str) -> None:
-        super().store_string(printable(string))  # Bytes that are not UTF-8 could not be written.
+        if not re.match(r"\s*[./]credentials\s", string, re.IGNORECASE):  # It may hold a key.
+            super().store_string(printable(string))  # Bytes that are not UTF-8 could not be written.
 
 
 def _markdown(text: str) -> Markdown:

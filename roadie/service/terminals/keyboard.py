@@ -11,6 +11,7 @@ import gevent
 
 from roadie.chat.terminal.platform import Terminal
 from roadie.chat.types import Actor, Attachment, Content, Incoming, Interaction, Place
+from roadie.commands._parsing import censored
 from roadie.errors import RoadieError
 from roadie.operations import turns
 from roadie.plugin import Roadie
@@ -56,7 +57,8 @@ class Keyboard:
                 incoming = Incoming(message_id, place, self._actor, record["text"], time.time(), True, files)
                 self._terminal.listener.message(incoming, confirm)
                 return
-            self._say_in_chat(replace(self._arrival(record["id"]), text=well_formed(record["text"]).strip()), files)
+            text = censored(well_formed(record["text"]).strip(), self._roadie.commands.get)
+            self._say_in_chat(replace(self._arrival(record["id"]), text=text), files)
         except RoadieError as error:
             self._was_refused = True
             self._reply(Content(f"⚠️ {error}"))
