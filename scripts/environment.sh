@@ -70,6 +70,17 @@ END
     done
 )
 
+# A real authorization server and a real MCP server. They run on Pi's Node.
+prepare_counterparts() (
+    home=$root/.cache/counterparts
+    set -- oidc-provider@9.16.1 @modelcontextprotocol/server-everything@2026.8.31
+    [ "$(cat "$home/installed" 2>/dev/null)" = "$*" ] && return
+    echo "Installing $* in $home…" >&2
+    PATH=$root/.cache/backends/pi/node/bin:$PATH npm install --prefix "$home" --ignore-scripts --save-exact \
+        --no-audit --no-fund --no-update-notifier --loglevel=error "$@" >&2
+    echo "$*" >"$home/installed"
+)
+
 prepare_tests() {
     prepare_python test
     prepare_programs
@@ -78,6 +89,7 @@ prepare_tests() {
         ! grep -qsF "$root/" "$root/.cache/backends/pi/pi"; then
         "$venv/bin/roadie" backend install pi --data-dir "$root/.cache" >/dev/null
     fi
+    prepare_counterparts
     "$python" -m compileall -q "$root/roadie"
     cd "$root"
 }

@@ -26,7 +26,6 @@ def test_a_plugin_that_fails_to_load_displaces_nothing(talk, stage):
     for body, cause in {
         "1 / 0": f"ZeroDivisionError: division by zero ({path}, line 4)",
         "roadie.add_filter('persons', print)": 'There is no filter "persons". The nearest is "person".',
-        "roadie.add_filter('link_identity', print)": "not available in this version",
         "roadie.add_action('sessionIdle', print)": 'The nearest is "session_idle"',
     }.items():
         plugin(stage, body)

@@ -31,6 +31,7 @@ CHAT = {
     "tasks": "sessions",
     "credentials": "sessions",
     "credentials list --pool shared": "admin",
+    "connect": "sessions",
 }
 # Each is harmless where it is allowed, since it lacks something. `stop` and `restart` are only ever refused here.
 SHELL = {

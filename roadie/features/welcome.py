@@ -6,6 +6,7 @@ from functools import partial
 from roadie.access.gate import Grant
 from roadie.access.speaker import SpeakerContext
 from roadie.chat.platform import ChatError, Throttled, Unavailable
+from roadie.chat.types import Button, Content
 from roadie.plugin import Answer, Call, Command, Roadie
 from roadie.store.models import Welcome
 
@@ -22,7 +23,15 @@ def register(roadie: Roadie) -> None:
 
 
 def _start(call: Call) -> Answer:
-    return _text(call.roadie, call.roadie.gate.check(call.actor, call.place)) or TEXT
+    grant = call.roadie.gate.check(call.actor, call.place)
+    text = _text(call.roadie, grant) or TEXT
+    return _with_buttons(call.roadie, grant, text) if call.reply else text
+
+
+def _with_buttons(roadie: Roadie, grant: Grant, text: str) -> Content:
+    """Only for where nobody else reads it."""
+    buttons: tuple[Button, ...] = roadie.workshop.hooks.filter("welcome_buttons", (), grant)
+    return Content(text, buttons=buttons)
 
 
 def _text(roadie: Roadie, grant: Grant) -> str | None:
@@ -39,12 +48,13 @@ def _welcome(roadie: Roadie, handled: set[str], grant: Grant) -> None:
     if not (text := _text(roadie, grant)):
         return
     try:
-        posts = roadie.outbox.compose(roadie.platforms[actor.platform].open_direct(actor.id), text)
+        place = roadie.platforms[actor.platform].open_direct(actor.id)
     except ChatError as error:
         log.info("could not welcome %s: %s", actor.person, error)
         if isinstance(error, Throttled | Unavailable):
             handled.remove(actor.person)
         return
+    posts = roadie.outbox.compose(place, _with_buttons(roadie, grant, text))
 
     def store() -> None:
         Welcome.insert(person=actor.person).execute()

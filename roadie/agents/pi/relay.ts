@@ -287,6 +287,8 @@ const calls: Record<string, (call: Json) => unknown> = {
 			model: chosen?.model ?? usual?.model,
 			thinkingLevel: thinking || chosen?.thinkingLevel || usual?.thinkingLevel,
 		});
+		// Roadie's tools differ by speaker, and Pi leaves off a tool that the session has once been without.
+		if (file) session.setActiveToolsByName([...new Set([...session.getActiveToolNames(), ...tools.map((it: Json) => it.name)])]);
 		const open = { session, running: false, input: Promise.resolve() };
 		sessions.set(sid, open);
 		session.subscribe((event) => forward(sid, open, event));

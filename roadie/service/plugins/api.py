@@ -191,8 +191,6 @@ class Plugin:
 
 
 def _check_known(kind: str, name: str, known: Collection[str]) -> None:
-    if name in shapes.NOT_BUILT:
-        raise UsageError(f"{name} belongs to account linking, which is not available in this version.")
     if name not in known:
         [nearest] = difflib.get_close_matches(name.lower(), known, n=1, cutoff=0)
         raise UsageError(f'There is no {kind} "{name}". The nearest is "{nearest}".')

@@ -9,10 +9,10 @@ from typing import Any
 
 from roadie.access import identity, policy, rules
 from roadie.features.choices.definitions import NAME, Definition
+from roadie.features.connect.servers import Server
 from roadie.sessions import sections
 
 ACTIONS = ("ready", "session_idle", "session_error", "child_session_started", "child_session_finished")
-NOT_BUILT = ("identity_link_provider", "link_identity")
 
 
 def _require(condition: object, wanted: str) -> None:
@@ -39,6 +39,17 @@ def _definition(given: Any) -> Definition:
     return it
 
 
+def _provider(result: Any, _: Any) -> Any:
+    _require(isinstance(result, Mapping | None), "a dict with url and name, or None")
+    if result is not None:
+        Server.of(result)
+    return result
+
+
+def _is_link_result(result: Any) -> bool:
+    return result is None or (isinstance(result, Mapping) and isinstance(result.get("linked"), bool))
+
+
 def _such_that(is_fit: Callable[[Any], object], wanted: str) -> Callable[[Any, Any], Any]:
     def check(result: Any, _: Any) -> Any:
         _require(is_fit(result), wanted)
@@ -58,5 +69,7 @@ FILTERS: dict[str, Callable[[Any, Any], Any]] = {
     "agent_providers": _texts,
     "agent_definitions": _definitions,
     "welcome_message": _such_that(lambda it: it is None or isinstance(it, str), "a string or None"),
+    "identity_link_provider": _provider,
+    "link_identity": _such_that(_is_link_result, "a dict whose `linked` is True or False"),
     "host_upgrade": _such_that(lambda it: it is None or callable(it), "a function or None"),
 }

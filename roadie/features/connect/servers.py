@@ -1,0 +1,86 @@
+"""The MCP servers that the host names for a person, and the addresses that a token may be sent to."""
+
+import hashlib
+import ipaddress
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Self
+from urllib.parse import urlsplit
+
+from roadie.errors import UsageError
+
+MOST_SERVERS = 20
+LONGEST_TOOL_NAME = 64
+_ADDRESS = re.compile(r"https?://(\[[0-9a-f:]+\]|[\w.-]+)(:\d{1,5})?([/?][^\s\\<>\"`#]*)?", re.ASCII | re.IGNORECASE)
+
+
+@dataclass(frozen=True, slots=True)
+class Server:
+    name: str
+    url: str
+    credential: str
+    """What its token is stored under, together with the address."""
+
+    @classmethod
+    def of(cls, entry: Mapping[str, Any]) -> Self:
+        name, url = entry.get("name"), entry.get("url")
+        credential = entry.get("credential") or name
+        if not all(isinstance(it, str) and 0 < len(it) <= 64 and it.isprintable() for it in (name, credential)):
+            raise UsageError("A server's name and credential must each have 1 to 64 characters.")
+        if not is_safe(url, allow_loopback=True):
+            raise UsageError("A server's address must be https, or http on loopback, with no user name in it.")
+        return cls(str(name), str(url), str(credential))
+
+    @property
+    def id(self) -> str:
+        """Short enough for a button."""
+        return _digest(f"{self.name} {self.url}")
+
+    def tool_name(self, tool: str) -> str:
+        """As agents name MCP tools, within what model providers accept."""
+        whole = f"mcp__{self.name}__{tool}"
+        name = re.sub(r"[^\w-]", "_", whole, flags=re.ASCII)
+        return name if len(name) <= LONGEST_TOOL_NAME else f"{name[: LONGEST_TOOL_NAME - 9]}_{_digest(whole)}"
+
+
+def listed(entries: tuple[Mapping[str, Any], ...]) -> tuple[list[Server], list[str]]:
+    """The usable servers, the first of each name, and what is wrong with the other entries."""
+    servers: dict[str, Server] = {}
+    problems = [f"Only the first {MOST_SERVERS} servers are used."] * (len(entries) > MOST_SERVERS)
+    for entry in entries[:MOST_SERVERS]:
+        try:
+            server = Server.of(entry)
+            servers.setdefault(server.name, server)
+        except UsageError as error:
+            problems.append(f"{str(entry.get('name'))[:64]} is left out. {error}")
+    return list(servers.values()), problems
+
+
+def is_safe(url: object, allow_loopback: bool) -> bool:
+    """The pattern leaves out all that URL parsers disagree on, and all that could break out of a link."""
+    if not (isinstance(url, str) and len(url) <= 1500 and _ADDRESS.fullmatch(url)):
+        return False
+    try:
+        return allow_loopback if is_loopback(url) else urlsplit(url).scheme == "https"
+    except ValueError:
+        return False
+
+
+def is_loopback(url: str) -> bool:
+    host = urlsplit(url).hostname or ""
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
+
+
+def canonical(url: str) -> str:
+    """For comparing two spellings of one address."""
+    parts = urlsplit(url)
+    host = parts.netloc.lower().removesuffix(":443" if parts.scheme == "https" else ":80")
+    return parts._replace(netloc=host, path=parts.path.rstrip("/")).geturl()
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode(errors="replace")).hexdigest()[:8]

@@ -1,0 +1,194 @@
+"""One person's sign-in: the device grant (RFC 8628), else a code with PKCE and a loopback redirect (RFC 8252)."""
+
+import json
+import secrets
+import time
+from collections.abc import Callable
+from contextlib import closing, suppress
+from typing import Any
+from urllib.parse import parse_qsl, urlsplit
+
+from gevent.event import Event
+from gevent.pool import Pool
+from gevent.pywsgi import WSGIServer
+
+from roadie.errors import RoadieError, UsageError
+from roadie.features.connect import discovery, oauth
+from roadie.features.connect.discovery import Authority
+from roadie.features.connect.tokens import Client, Tokens
+from roadie.sessions.context import Workshop
+from roadie.store.models import McpClient
+
+PATIENCE_S = 600
+EXPIRED = "The sign-in was not finished in time. Start it again."
+DECLINED = "The sign-in was declined, so nothing has changed."
+Show = Callable[[str, str], None]
+"""Takes the address to open, and the code to confirm there. With no code, a redirect is awaited."""
+
+
+class Superseded(Exception):
+    """The same person has begun the same sign-in again."""
+
+
+class SignIn:
+    def __init__(self, workshop: Workshop, url: str) -> None:
+        self._workshop = workshop
+        self._url = url
+        self._state = ""
+        self._redirect: dict[str, str] = {}
+        self._is_over = Event()
+
+    def run(self, show: Show) -> Tokens:
+        authority = discovery.discover(self._url)
+        clients = _Clients(self._workshop, authority)
+        try:
+            if authority.has_device_grant:
+                return self._by_device(authority, clients, show)
+            return self._by_redirect(authority, clients, show)
+        except oauth.Rejected as rejection:
+            if rejection.error == "invalid_client":
+                clients.forget()
+            if wording := {"access_denied": DECLINED, "expired_token": EXPIRED}.get(rejection.error):
+                raise RoadieError(wording) from None
+            raise
+
+    def cancel(self) -> None:
+        """It is never killed, since a token that is on its way must be either kept or revoked."""
+        self._is_over.set()
+
+    def take_redirect(self, address: str) -> None:
+        """The address that the browser was sent on to. It is only read, never opened."""
+        fields = dict(parse_qsl(address.strip().strip("<>").partition("?")[2].partition("#")[0]))
+        is_ours = self._state and secrets.compare_digest(fields.get("state", "").encode(), self._state.encode())
+        if self._is_over.is_set() or not is_ours or not fields.keys() & {"code", "error"}:
+            raise UsageError(
+                "That is not the address from this sign-in. Copy all of it from the browser's address bar."
+            )
+        self._redirect = fields
+        self._is_over.set()
+
+    def _by_device(self, authority: Authority, clients: "_Clients", show: Show) -> Tokens:
+        from oauthlib.oauth2 import DeviceClient
+
+        def begin() -> tuple[Client, dict[str, Any]]:
+            client, endpoint = clients.get(""), authority.endpoint("device_authorization")
+            return client, oauth.post(client, endpoint, scope=authority.scope, resource=authority.resource)
+
+        try:
+            client, offer = begin()
+        except oauth.Rejected as rejection:
+            if rejection.error != "invalid_client":
+                raise
+            clients.forget()
+            client, offer = begin()
+        if not (offer.get("device_code") and offer.get("user_code")):
+            raise RoadieError("The authorization server gave no sign-in code.")
+        address = offer.get("verification_uri_complete") or offer.get("verification_uri")
+        show(discovery.checked(address, self._url), str(offer["user_code"]))
+        form = DeviceClient(client.id).prepare_request_body(str(offer["device_code"]))
+        interval_s = max(oauth.seconds(offer.get("interval"), 5), 0.1)
+        deadline = time.monotonic() + min(oauth.seconds(offer.get("expires_in"), PATIENCE_S), PATIENCE_S)
+        problem = RoadieError(EXPIRED)
+        while (left_s := deadline - time.monotonic()) > 0:
+            if self._is_over.wait(min(interval_s, left_s)):
+                raise Superseded
+            try:
+                return oauth.redeem(client, form)
+            except oauth.Rejected as rejection:
+                if rejection.error not in ("authorization_pending", "slow_down"):
+                    raise
+                interval_s += 5 * (rejection.error == "slow_down")
+                problem = RoadieError(EXPIRED)
+            except RoadieError as outage:
+                interval_s, problem = interval_s * 2, outage
+        raise problem
+
+    def _by_redirect(self, authority: Authority, clients: "_Clients", show: Show) -> Tokens:
+        from oauthlib.common import add_params_to_uri
+        from oauthlib.oauth2 import WebApplicationClient
+
+        with closing(self._listen(clients.ports())) as listener:
+            redirect_uri = f"http://127.0.0.1:{listener.server_port}/callback"
+            client = clients.get(redirect_uri)
+            pkce = WebApplicationClient(client.id)
+            verifier, self._state = pkce.create_code_verifier(64), secrets.token_urlsafe(24)
+            fields = {
+                "response_type": "code",
+                "client_id": client.id,
+                "redirect_uri": redirect_uri,
+                "state": self._state,
+                "code_challenge": pkce.create_code_challenge(verifier, "S256"),
+                "code_challenge_method": "S256",
+                "resource": authority.resource,
+                "scope": authority.scope,
+                "prompt": "consent" * ("offline_access" in authority.scope),  # OpenID gives no refresh token without.
+            }
+            show(add_params_to_uri(authority.endpoint("authorization"), [it for it in fields.items() if it[1]]), "")
+            if not self._is_over.wait(PATIENCE_S):
+                clients.forget()  # A server that has lost the registration says so only to the browser.
+                raise RoadieError(EXPIRED)
+        if not self._redirect:
+            raise Superseded
+        issuer = authority.metadata["issuer"]
+        must_name_itself = authority.metadata.get("authorization_response_iss_parameter_supported")
+        if self._redirect.get("iss", "" if must_name_itself else issuer) != issuer:  # RFC 9207
+            raise RoadieError("The answer came from another authorization server than was asked, so I stopped.")
+        if error := self._redirect.get("error"):
+            raise oauth.Rejected(issuer, error)
+        return oauth.redeem(
+            client, pkce.prepare_request_body(self._redirect["code"], redirect_uri, code_verifier=verifier)
+        )
+
+    def _listen(self, ports: list[int]) -> WSGIServer:
+        """Some servers hold a client to the port that it registered, so those ports come first."""
+
+        def start(port: int) -> WSGIServer:
+            listener = WSGIServer(("127.0.0.1", port), self._serve, spawn=Pool(32), log=None, error_log=None)
+            listener.start()
+            return listener
+
+        for port in ports:
+            with suppress(OSError):
+                return start(port)
+        return start(0)
+
+    def _serve(self, request: dict[str, Any], respond: Callable[..., object]) -> list[bytes]:
+        status, text = "200 OK", "You can close this page and go back to the chat."
+        try:
+            self.take_redirect(f"?{request.get('QUERY_STRING', '')}")
+        except UsageError:
+            status, text = "400 Bad Request", "Roadie is not waiting for this sign-in."
+        respond(status, [("Content-Type", "text/plain"), ("Cache-Control", "no-store"), ("Connection", "close")])
+        return [text.encode()]
+
+
+class _Clients:
+    """Roadie's registrations for one server: one for the device grant, or one for each redirect address."""
+
+    def __init__(self, workshop: Workshop, authority: Authority) -> None:
+        self._database, self._vault, self._authority = workshop.database, workshop.vault, authority
+        self._server = f"{authority.url} {authority.metadata['issuer']}"
+        self._mine = McpClient.server == self._server
+
+    def ports(self) -> list[int]:
+        return [urlsplit(uri).port or 0 for uri in self._known() if uri]
+
+    def get(self, redirect_uri: str) -> Client:
+        authority, label, identity = self._authority, f"mcp-client/{self._server}", None
+        if sealed := self._known().get(redirect_uri):
+            with suppress(UsageError):  # It was sealed with another key.
+                identity = json.loads(self._vault.open(sealed, label))
+        if not identity:
+            identity = oauth.register(authority, redirect_uri)
+            sealed = self._vault.seal(json.dumps(identity), label)
+            self._database.run(McpClient.replace(server=self._server, redirect_uri=redirect_uri, secret=sealed).execute)
+        client_id, secret = identity
+        return Client(
+            client_id, secret, authority.resource, authority.endpoint("token"), authority.endpoint("revocation")
+        )
+
+    def forget(self) -> None:
+        self._database.run(McpClient.delete().where(self._mine).execute)
+
+    def _known(self) -> dict[str, str]:
+        return self._database.run(lambda: {it.redirect_uri: it.secret for it in McpClient.select().where(self._mine)})

@@ -1,0 +1,126 @@
+"""Offer a person's MCP tools in their own turns. Roadie makes the calls, so no agent ever holds a token.
+
+A server's list of tools is stored beside the token and renewed in the background, so turns do not wait for it.
+"""
+
+import json
+import logging
+import time
+from functools import partial
+
+import gevent
+
+from roadie.access.gate import Grant
+from roadie.agents.backend import ToolSpec
+from roadie.errors import RoadieError
+from roadie.features.connect import mcp, servers, web
+from roadie.features.connect.keyring import Keyring
+from roadie.features.connect.servers import Server
+from roadie.features.connect.tokens import Key
+from roadie.features.connect.web import Json
+from roadie.redaction import MASK, well_formed
+from roadie.sessions.context import Workshop
+from roadie.sessions.tools import BridgeTool, ToolUse
+from roadie.sessions.turn import Turn
+from roadie.store.models import McpToken
+from roadie.wording import clip, literal
+
+log = logging.getLogger(__name__)
+
+FRESH_S = 300
+LONGEST_RESULT = 50_000
+LONGEST_DESCRIPTION = 4000
+
+
+def servers_of(grant: Grant) -> list[Server]:
+    return servers.listed(grant.person.mcp_servers)[0] if grant.person else []
+
+
+class PersonalTools:
+    def __init__(self, workshop: Workshop, keyring: Keyring) -> None:
+        self._workshop = workshop
+        self._keyring = keyring
+        self._renewing: set[Key] = set()
+
+    def offer(self, turn: Turn) -> dict[str, BridgeTool]:
+        grant = turn.grants[0]
+        if not _is_alone(turn, grant) or not (rows := self._keyring.rows(grant.person_id, servers_of(grant))):
+            return {}
+        listings = {server: gevent.spawn(self._listed, grant, server, row) for server, row in rows.items()}
+        return {
+            server.tool_name(tool["name"]): BridgeTool(
+                ToolSpec(server.tool_name(tool["name"]), tool["description"], tool["schema"], "mcp"),
+                partial(self._call, grant, server, tool["name"]),
+            )
+            for server, listing in listings.items()
+            for tool in listing.get()
+        }
+
+    def fetch(self, person_id: str, server: Server) -> list[Json]:
+        """Ask the server for its tools, and store the list."""
+
+        def ask(connection: mcp.Connection, token: str) -> str:
+            tools = list(map(_essentials, connection.tools(token)))
+            return well_formed(json.dumps(tools, ensure_ascii=False)).replace(token, MASK)
+
+        listing = self._keyring.use(person_id, server, ask)
+        self._note(Key.of(person_id, server), tools=listing, listed_at=time.time())
+        return list(json.loads(listing))
+
+    def _listed(self, grant: Grant, server: Server, row: McpToken) -> list[Json]:
+        key = Key.of(grant.person_id, server)
+        if not row.listed_at:
+            try:
+                return self.fetch(grant.person_id, server)
+            except RoadieError as error:
+                self._note(key, listed_at=1)  # Long ago: later turns try again without waiting.
+                notice = f"⚠️ This turn has no tools from {literal(server.name)}. {literal(str(error))}"
+                self._workshop.outbox.say(grant.place, notice)
+        elif time.time() - row.listed_at > FRESH_S and key not in self._renewing:
+            self._renewing.add(key)
+            gevent.spawn(self._renew, key, server)
+        return list(json.loads(row.tools))
+
+    def _renew(self, key: Key, server: Server) -> None:
+        try:
+            self.fetch(key.person, server)
+        except RoadieError as error:
+            log.warning("could not list the tools of %s for %s: %s", server.name, key.person, error)
+        finally:
+            self._renewing.remove(key)
+
+    def _note(self, key: Key, **fields: object) -> None:
+        self._workshop.database.run(McpToken.update(fields).where(key.is_row).execute)
+
+    def _call(self, owner: Grant, server: Server, name: str, use: ToolUse) -> str:
+        now = self._workshop.gate.check(owner.actor, use.turn.session.place)
+        if now.person_id != owner.person_id or server not in servers_of(now):
+            raise RoadieError(f"{owner.actor.name} no longer has this server.")
+        if not _is_alone(use.turn, owner):
+            raise RoadieError(
+                f"This tool uses the account of {owner.actor.name}, and someone else has spoken in this run. "
+                f"It works again in a turn that {owner.actor.name} starts."
+            )
+
+        def call(connection: mcp.Connection, token: str) -> str:
+            result = connection.call(token, name, dict(use.arguments), self._workshop.shell_timeout_s)
+            text = well_formed(mcp.text_of(result)).replace(token, MASK)
+            if len(text) > LONGEST_RESULT:
+                text = f"{text[:LONGEST_RESULT]}\n[Cut here: the result has {len(text):,} characters.]"
+            if result.get("isError"):
+                raise RoadieError(text)
+            return text
+
+        return self._keyring.use(owner.person_id, server, call)
+
+
+def _is_alone(turn: Turn, owner: Grant) -> bool:
+    return all(grant.actor.person == owner.actor.person for grant in turn.grants)
+
+
+def _essentials(tool: Json) -> Json:
+    return {
+        "name": str(tool["name"]),
+        "description": clip(str(tool.get("description") or tool["name"]), LONGEST_DESCRIPTION),
+        "schema": {"properties": {}, **web.object_in(tool.get("inputSchema")), "type": "object"},
+    }

@@ -1,0 +1,73 @@
+"""HTTP to MCP and authorization servers. No redirect is followed, and no answer is read without a limit."""
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+from urllib.parse import urlsplit
+
+import gevent
+import requests
+
+from roadie.errors import RoadieError
+from roadie.wording import duration
+
+Json = dict[str, Any]
+TIMEOUT_S = 15
+MOST_BYTES = 10 << 20
+
+
+@contextmanager
+def exchange(
+    session: requests.Session, method: str, url: str, token: str = "", timeout_s: float = TIMEOUT_S, **options: Any
+) -> Iterator[requests.Response]:
+    """The deadline covers reading the answer too."""
+
+    def authorize(request: requests.PreparedRequest) -> requests.PreparedRequest:
+        # With no `auth`, requests would send what ~/.netrc has for the host.
+        if token:
+            request.headers["Authorization"] = f"Bearer {token}"
+        return request
+
+    try:
+        with (
+            gevent.Timeout(timeout_s, RoadieError(f"{host(url)} did not answer within {duration(timeout_s)}.")),
+            session.request(method, url, auth=authorize, allow_redirects=False, stream=True, **options) as response,
+        ):
+            yield response
+    except requests.RequestException as error:
+        raise RoadieError(f"There was no answer from {host(url)} ({type(error).__name__}).") from None
+
+
+def pieces(response: requests.Response) -> Iterator[bytes]:
+    size = 0
+    for piece in response.iter_content(1 << 16):
+        if (size := size + len(piece)) > MOST_BYTES:
+            raise RoadieError(f"{host(response.url)} answered with more than {MOST_BYTES >> 20} MiB.")
+        yield piece
+
+
+def ask(method: str, url: str, **options: Any) -> tuple[int, Json]:
+    """The status and the body of one request."""
+    with requests.Session() as session, exchange(session, method, url, **options) as response:
+        return response.status_code, parsed(b"".join(pieces(response)))
+
+
+def parsed(data: bytes) -> Json:
+    """Empty unless it is a JSON object."""
+    try:
+        return object_in(json.loads(data))
+    except (ValueError, RecursionError):
+        return {}
+
+
+def object_in(value: object) -> Json:
+    return value if isinstance(value, dict) else {}
+
+
+def list_in(value: object) -> list[Any]:
+    return value if isinstance(value, list) else []
+
+
+def host(url: str) -> str:
+    return urlsplit(url).netloc

@@ -1,0 +1,53 @@
+"""Put the parts together, and decide what `connect` shows to whom."""
+
+from roadie.access.gate import Grant
+from roadie.chat.types import Button, Content
+from roadie.features.connect.accounts import Accounts
+from roadie.features.connect.dialogue import PASTE, Dialogues
+from roadie.features.connect.keyring import Keyring
+from roadie.features.connect.linking import Linking
+from roadie.features.connect.tools import PersonalTools, servers_of
+from roadie.plugin import Answer, Call, Handler, Roadie
+from roadie.sessions.tools import BridgeTool
+from roadie.sessions.turn import Turn
+
+OPENER = Content("Tool accounts are private.", buttons=(Button("Show my accounts", "connect-list:", "primary"),))
+
+
+def install(roadie: Roadie) -> Handler:
+    """Returns the command."""
+    keyring = Keyring(roadie.workshop)
+    tools, dialogues = PersonalTools(roadie.workshop, keyring), Dialogues(keyring)
+    accounts = Accounts(keyring, tools, dialogues)
+    linking = Linking(roadie, accounts, dialogues)
+
+    def command(call: Call) -> Answer:
+        if call.reply and (provider := linking.provider(roadie.gate.examine(call.actor, call.place))):
+            return linking.begin(call, provider, then_list=True)
+        grant = roadie.gate.check(call.actor, call.place)
+        grant.require_member()
+        roadie.workshop.hooks.fire("person_admitted", grant)
+        return accounts.listing(grant) if call.reply else OPENER
+
+    def turn_tools(others: dict[str, BridgeTool], turn: Turn) -> dict[str, BridgeTool]:
+        return others | tools.offer(turn) if servers_of(turn.grants[0]) else others
+
+    def welcome_buttons(others: tuple[Button, ...], grant: Grant) -> tuple[Button, ...]:
+        return others + accounts.welcome_buttons(grant)
+
+    buttons: dict[str, Handler] = {
+        "connect-list": command,
+        "connect-on": accounts.connect,
+        "connect-off": accounts.disconnect,
+        "connect-link": linking.click,
+        PASTE: dialogues.paste,
+    }
+    for name, handler in buttons.items():
+        roadie.add_button(name, handler)
+    roadie.add_form(PASTE, dialogues.paste_form)
+    roadie.self_judging.update(["connect", *buttons])
+    roadie.add_filter("turn_tools", turn_tools)
+    roadie.add_filter("welcome_buttons", welcome_buttons)
+    if roadie.workshop.hooks.has("identity_link_provider"):
+        roadie.add_action("person_denied", linking.prompt)
+    return command
