@@ -12,6 +12,7 @@ from contextlib import closing
 import pytest
 
 from roadie import keys
+from roadie.cli._terminal.screen import _History
 from roadie.commands._credentials import grammar
 from roadie.errors import UsageError
 from roadie.store.vault import KEY_FILE, Vault
@@ -160,6 +161,9 @@ def test_accounts_in_chat(stage, chat, acme):
     pasted = Thread.start(chat, stage.channel, f".credentials add groq {PASTED}", user=member.user)
     chat.wait(lambda: any("revoke" in it.text for it in chat.posts(stage.channel) + pasted.posts), "the advice")
     member.asks(f"add groq {PASTED}", "revoke")
+    for where in ([stage.project], ["--channel", stage.channel.channel]):
+        said = stage.run("chat", *where, stdin=f"/credentials add groq {PASTED}\n/credentials add groq\n", status=None)
+        assert "revoke" in said.stdout and "no dialogs" in said.stdout
     member.asks("add grok", "nearest is")
     member.asks("login anthropic", "claude setup-token")
     others = ("add groq --pool shared", "list --pool shared", f"remove {shared}", f"reorder {shared}")
@@ -211,6 +215,13 @@ def test_text_that_may_hold_a_key_is_not_kept(text):
     assert kept in (grammar.KEY_LEFT_OUT, grammar.TEXT_LEFT_OUT)
     with pytest.raises(UsageError, match="revoke"):
         grammar.parse(kept)
+
+
+def test_the_command_stays_out_of_a_terminals_history(tmp_path):
+    history = _History(tmp_path / "history")
+    for line in ("hello", f"/Credentials add openai {KEY}"):
+        history.store_string(line)
+    assert list(history.load_history_strings()) == ["hello"]
 
 
 def test_commands_are_read_as_people_type_them():
