@@ -87,7 +87,7 @@ def test_a_stranger_links_connects_uses_their_tools_and_disconnects(real, stage,
     ada, bob, eve = (Someone(chat, stage.channel, name) for name in ("ada", "bob", "eve"))
     mine = [real.server("device", "notes"), real.server("pkce", "wiki"), real.server("manual"), {"name": "x", "url": 1}]
     entry = {"capabilities": ["sessions", "shell"], "mcp_servers": mine, "ttl_seconds": 0}
-    stage.bind(permissions=["mcp:mcp__notes__get-sum:deny"])
+    stage.bind(permissions=["mcp:mcp__notes__get-sum:deny"], sandbox=False)
     real.manual["a-token-stored-by-hand"] = "bob-by-hand"
     start(stage, real, {bob.id: entry | {"person_id": "bob"}})
     clients = len(real.clients)
@@ -171,6 +171,12 @@ def test_a_stranger_links_connects_uses_their_tools_and_disconnects(real, stage,
     chat.wait(lambda: interjection.reactions, "the message to wait")
     model.release(hold)
     assert "someone else has spoken" in thread.answer(3) and calls() == [("ada", "echo")]
+
+    where = ("credentials", "mcp", "set", "manual", "--person", "bob", "--url")
+    assert "https" in stage.run(*where, "http://example.invalid/mcp", stdin="token", status=2).stderr
+    stage.run(*where, real.server("manual")["url"] + "/", stdin="\ufeffa-token-stored-by-hand\r\n")
+    model.on("by hand", echo("manual"), report)
+    assert thread.ask("by hand", user=bob.user).endswith("Echo: hi") and calls() == [("bob-by-hand", "echo")]
 
     hers = next(it for it in reversed(real.issued) if it["kind"] == "device")
     assert real.is_live(hers)

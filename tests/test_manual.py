@@ -55,7 +55,7 @@ roadie() {{
     case "$*" in
         serv* | upgrade* | backend* | upload* | restore* | setup | setup*--token-file* | *--watch* | "logs -f")
             {sys.executable} -c "$CHECK_USAGE" "$@" ;;
-        credentials*--provider*) {sys.executable} -c "$CHECK_USAGE" "$@" ;;
+        credentials*--provider* | credentials*--url*) {sys.executable} -c "$CHECK_USAGE" "$@" ;;
         *) {ROADIE} "$@" ;;
     esac
 }}

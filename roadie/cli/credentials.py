@@ -9,6 +9,7 @@ Usage:
   roadie credentials rotation set NAME MODEL... [--json] [--data-dir DIR]
   roadie credentials rotation remove NAME [--json] [--data-dir DIR]
   roadie credentials rotation list [--json] [--data-dir DIR]
+  roadie credentials mcp set NAME --person ID --url URL [--json] [--data-dir DIR]
 
 A pool is an ordered list of accounts. Changes take effect at once, or at the
 next start if the service is down. Secrets are stored encrypted and never shown.
@@ -21,6 +22,9 @@ flow. `reorder` puts the accounts named first in their pool.
 `rotation set` defines the model `roadie/NAME`. Each MODEL is PROVIDER/MODEL,
 in the order to try them.
 
+`mcp set` reads a person's token for one of their MCP servers, like `add`. NAME
+is the server's `credential` in the `person` filter, or else its name.
+
 From a tool shell, this needs the admin capability.
 
 Options:
@@ -28,6 +32,8 @@ Options:
   --base-url URL  The address of an OpenAI-compatible endpoint.
   --pool ID       A person, such as slack:U0123ABCD, or a credential_pool; else shared.
   --label TEXT    A note to tell the account by.
+  --person ID     Their person_id, or else such as slack:U0123ABCD.
+  --url URL       The MCP server's address. The token is sent nowhere else.
   --json          Print JSON.
   --data-dir DIR  The service's data directory.
 
@@ -36,6 +42,7 @@ Examples:
   roadie credentials add --provider local --base-url http://localhost:8000/v1
   roadie credentials login --provider openai-codex --pool slack:U0123ABCD
   roadie credentials rotation set main openai/gpt-5 anthropic/claude-opus-4-5
+  roadie credentials mcp set notes --person ada --url https://notes.example/mcp
   roadie credentials list --json | jq -r '.[].id'
 """
 
@@ -68,6 +75,10 @@ def explain_misuse(argv: list[str]) -> None:
 def run(arguments: Arguments) -> None:
     if arguments["rotation"]:
         _rotation(arguments)
+    elif arguments["mcp"]:
+        entry = {"person": arguments["--person"], "credential": arguments["NAME"], "url": arguments["--url"]}
+        stored = _do(arguments, "mcp-set", entry={**entry, "token": _read_key()})
+        _report(arguments, stored, f"Stored the token of {stored['person']} for {stored['url']}.")
     elif arguments["add"] or arguments["login"]:
         _add(arguments)
     elif arguments["remove"]:

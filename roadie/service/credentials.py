@@ -26,6 +26,12 @@ def do(keyring: Keyring, action: str, fields: Json) -> Any:
             return keyring.remove(fields["ids"][0])
         case "reorder":
             return keyring.reorder(fields["ids"])
+        case "mcp-set":
+            from roadie.features.connect import by_hand
+
+            stored = by_hand.store(keyring.database, keyring.vault, **fields["entry"])
+            keyring.on_change()
+            return stored
         case "rotation-set":
             return keyring.set_rotation(fields["name"], fields["models"])
         case "rotation-remove":

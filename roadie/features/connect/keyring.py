@@ -31,6 +31,10 @@ class Keyring:
         self._locks: dict[Key, Semaphore] = defaultdict(Semaphore)
         self._connections: dict[Key, mcp.Connection] = {}
 
+    def guard(self, _: object = None) -> None:
+        """Once a token is stored, everyone's agent gets the sandbox by default, or it could read that token."""
+        self._workshop.gate.has_personal_credentials |= self._database.run(McpToken.select().exists)
+
     def rows(self, person_id: str, servers: list[Server]) -> dict[Server, McpToken]:
         """Of these servers, those that the person has connected."""
         rows = self._database.run(lambda: list(McpToken.select().where(McpToken.person == person_id)))
@@ -41,6 +45,7 @@ class Keyring:
         with self._locks[key]:
             replaced = self._database.run(partial(key.put, tokens.seal(self._workshop.vault, key)))
             self._connections.pop(key, None)
+        self.guard()
         if replaced:
             gevent.spawn(self._revoke, replaced, unless=tokens.access)
 

@@ -29,6 +29,7 @@ def exchange(
             request.headers["Authorization"] = f"Bearer {token}"
         return request
 
+    options["timeout"] = timeout_s + 1  # For subcommands, whose sockets gevent cannot interrupt.
     try:
         with (
             gevent.Timeout(timeout_s, RoadieError(f"{host(url)} did not answer within {duration(timeout_s)}.")),

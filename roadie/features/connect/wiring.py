@@ -17,6 +17,7 @@ OPENER = Content("Tool accounts are private.", buttons=(Button("Show my accounts
 def install(roadie: Roadie) -> Handler:
     """Returns the command."""
     keyring = Keyring(roadie.workshop)
+    keyring.guard()
     tools, dialogues = PersonalTools(roadie.workshop, keyring), Dialogues(keyring)
     accounts = Accounts(keyring, tools, dialogues)
     linking = Linking(roadie, accounts, dialogues)
@@ -46,6 +47,7 @@ def install(roadie: Roadie) -> Handler:
         roadie.add_button(name, handler)
     roadie.add_form(PASTE, dialogues.paste_form)
     roadie.self_judging.update(["connect", *buttons])
+    roadie.add_action("accounts_changed", keyring.guard)
     roadie.add_filter("turn_tools", turn_tools)
     roadie.add_filter("welcome_buttons", welcome_buttons)
     if roadie.workshop.hooks.has("identity_link_provider"):
