@@ -68,11 +68,11 @@ class Someone:
         return self.hears(text)
 
 
-def start(stage, real, people):
+def start(stage, real, people, **env):
     stage.data_dir.mkdir(exist_ok=True)
     (stage.data_dir / "people.json").write_text(json.dumps(people))
     (stage.home / "host.py").write_text(f"{HOST}\nPROVIDER = {real.server('device', 'Acme')}")
-    stage.start(ROADIE_PLUGINS=f"{ROOT}/contrib/plugins/identity_file.py,host.py")
+    stage.start(ROADIE_PLUGINS=f"{ROOT}/contrib/plugins/identity_file.py,host.py", **env)
 
 
 def assert_no_token_is_in_sight(real, stage, chat, model, *others):
@@ -87,7 +87,7 @@ def test_a_stranger_links_connects_uses_their_tools_and_disconnects(real, stage,
     ada, bob, eve = (Someone(chat, stage.channel, name) for name in ("ada", "bob", "eve"))
     mine = [real.server("device", "notes"), real.server("pkce", "wiki"), real.server("manual"), {"name": "x", "url": 1}]
     entry = {"capabilities": ["sessions", "shell"], "mcp_servers": mine, "ttl_seconds": 0}
-    stage.bind(permissions=["mcp:mcp__notes__get-sum:deny"], sandbox=False)
+    stage.bind(permissions=["mcp:mcp__notes__get-sum:deny"])
     real.manual["a-token-stored-by-hand"] = "bob-by-hand"
     start(stage, real, {bob.id: entry | {"person_id": "bob"}})
     clients = len(real.clients)
@@ -98,6 +98,8 @@ def test_a_stranger_links_connects_uses_their_tools_and_disconnects(real, stage,
         return ada.hears(outcome)
 
     # The prompt is private and comes once. With direct messages closed, only its addressee can use it.
+    robot = chat.add_user("robot", bot=True)
+    talk("beep", user=robot, mention=True)
     talk("let me in", user=ada.user)
     talk("please", user=ada.user)
     prompt = ada.direct.button("Link your account")
@@ -105,7 +107,7 @@ def test_a_stranger_links_connects_uses_their_tools_and_disconnects(real, stage,
     talk("me too", user=eve.user)
     public = Thread(chat, stage.channel).button("Link your account")
     ada.click(public, "Link your account", "for someone else")
-    assert len(ada.direct.posts) == 1
+    assert len(ada.direct.posts) == 1 and not chat.posts(chat.add_dm(robot))
 
     link({}, ada.click(prompt, "Link your account", "Sign in to Acme"), "declined", decline=True)
     for plan, outcome in (
@@ -171,6 +173,10 @@ def test_a_stranger_links_connects_uses_their_tools_and_disconnects(real, stage,
     chat.wait(lambda: interjection.reactions, "the message to wait")
     model.release(hold)
     assert "someone else has spoken" in thread.answer(3) and calls() == [("ada", "echo")]
+
+    real.revoke(real.issued[-1])
+    assert "sign-in to this server has ended" in thread.ask("twice", user=bob.user) and not calls()
+    bob.connect("wiki: not connected")
 
     where = ("credentials", "mcp", "set", "manual", "--person", "bob", "--url")
     assert "https" in stage.run(*where, "http://example.invalid/mcp", stdin="token", status=2).stderr

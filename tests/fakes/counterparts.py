@@ -97,6 +97,16 @@ class Counterparts(LoopServer):
     def is_live(self, issued):
         return any(self.call(self._inspect, issued["kind"], issued[it])["active"] for it in issued if "token" in it)
 
+    def revoke(self, issued):
+        """As the person would at the service. It must have been issued to the newest client."""
+
+        async def post():
+            form = {"token": issued["refresh_token"], **self.clients[-1]}
+            async with self._http.post(f"{self.addresses[issued['kind']]}/token/revocation", data=form) as response:
+                assert response.ok
+
+        self.call(post)
+
     async def _inspect(self, kind, token):
         form = {"token": token, "client_id": "mcp", "client_secret": "dummy"}
         async with self._http.post(f"{self.addresses[kind]}/token/introspection", data=form) as response:
