@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal, Protocol
 
-from roadie.agents.events import Event, Question, ToolCall, ToolKind
+from roadie.agents.events import Event, Question, ToolCall, ToolKind, Usage
 from roadie.agents.logins import Guide, Provider
 from roadie.errors import RoadieError
 
@@ -114,6 +114,12 @@ class Supervisor(Protocol):
     def permit(self, call: ToolCall) -> Verdict:
         """Asked before every tool call, on a greenlet of its own, which is killed if the call is withdrawn."""
 
+    def halt_reason(self) -> str:
+        """Asked, likewise, before each request to the model but a turn's first. Empty if it may be made.
+
+        Otherwise a turn that has steps to go ends as aborted, with this reason.
+        """
+
     def use_tool(self, call_id: str, name: str, arguments: Mapping[str, Any]) -> str:
         """Run one of the spec's tools, likewise. A `RoadieError` is the tool's failure, in words for the model."""
 
@@ -185,7 +191,7 @@ class Backend(ABC):
         """Copy a session, which may be running, up to a point or whole. Empty if there is nothing to copy."""
 
     @abstractmethod
-    def complete(self, spec: SessionSpec, text: str, most_tokens: int, timeout_s: float) -> str:
+    def complete(self, spec: SessionSpec, text: str, most_tokens: int, timeout_s: float) -> tuple[str, Usage]:
         """One answer from the spec's model to its instructions and `text` alone: no tools and no history."""
 
     def providers(self) -> list[Provider]:

@@ -66,9 +66,24 @@ class ToolEnded:
 
 @dataclass(frozen=True, slots=True)
 class Usage:
+    """What one request to a model has used. Only a step says how full the context is."""
+
     model: str
     context_tokens: int
     context_window: int
+    purpose: str = "step"
+    """Else `compaction`, `title`, `tool`, or the agent's own word."""
+    input_tokens: int = 0
+    """Those that were neither read from the provider's cache nor written to it."""
+    output_tokens: int = 0
+    cache_read_tokens: int = 0
+    cache_write_tokens: int = 0
+    cost: float = 0
+    """In US dollars; nothing if the model has no price."""
+
+    @property
+    def tokens(self) -> int:
+        return self.input_tokens + self.output_tokens + self.cache_read_tokens + self.cache_write_tokens
 
 
 @dataclass(frozen=True, slots=True)

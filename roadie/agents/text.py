@@ -44,7 +44,7 @@ class TextBackend(Backend):
     def fork(self, spec: SessionSpec, native_id: str, point: str) -> str:
         return ""
 
-    def complete(self, spec: SessionSpec, text: str, most_tokens: int, timeout_s: float) -> str:
+    def complete(self, spec: SessionSpec, text: str, most_tokens: int, timeout_s: float) -> tuple[str, events.Usage]:
         raise AgentError(f"The backend {self.id} only answers prompts.")
 
     def process_ids(self) -> list[int]:

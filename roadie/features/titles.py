@@ -1,6 +1,7 @@
 """Have a model name each session after its first task. Nothing waits for it, and a failure keeps the plain title."""
 
 import logging
+from dataclasses import replace
 from functools import partial
 
 from roadie.agents.backend import SessionSpec
@@ -9,6 +10,7 @@ from roadie.errors import RoadieError
 from roadie.plugin import Roadie
 from roadie.redaction import well_formed
 from roadie.sessions.context import TurnContext
+from roadie.sessions.metering import Spender
 from roadie.sessions.registry import TITLE_LENGTH
 from roadie.store.models import Session
 from roadie.wording import one_line
@@ -38,7 +40,11 @@ def _name(roadie: Roadie, context: TurnContext) -> None:
     model = workshop.title_model or (turn.view.progress.model if turn else session.last_model)
     spec, task = SessionSpec(context.directory, INSTRUCTIONS, model), workshop.redact(context.text)[:MOST_CHARACTERS]
     try:
-        answer = workshop.backends[session.backend].complete(spec, task, MOST_TOKENS, TIMEOUT_S)
+        spender = Spender(session, roadie.gate.check(context.actor, session.place), context.turn_id)
+        if refusal := spender.refusal(workshop.hooks):
+            raise RoadieError(refusal.text)
+        answer, usage = workshop.backends[session.backend].complete(spec, task, MOST_TOKENS, TIMEOUT_S)
+        spender.spend(workshop.hooks, replace(usage, purpose="title"))
         first_line = workshop.redact(well_formed(answer)).strip().partition("\n")[0]
         if title := one_line(first_line.strip('#*"“” \r'), TITLE_LENGTH):
             old_title, session.title = session.title, title

@@ -80,7 +80,7 @@ class TurnView:
                     self._reply.end_step()
             case events.ToolEnded(call_id):
                 progress.tools.pop(call_id, None)
-            case events.Usage(model, tokens, window):
+            case events.Usage(model, tokens, window, purpose="step"):
                 progress.model, progress.context_tokens, progress.context_window = model, tokens, window
             case events.Retrying(reason):
                 self._discard_step()

@@ -82,6 +82,7 @@ class TurnContext:
     text: str
     """The answer, or what went wrong."""
     parent_session_id: str = ""
+    turn_id: str = ""
 
     @property
     def status(self) -> str:

@@ -132,6 +132,8 @@ class Conversation:
                 self._follow_unprompted()
             elif isinstance(event, events.Notice):
                 self._workshop.outbox.say(self.session.place, event.text)
+            elif isinstance(event, events.Usage) and seat.last_spender:
+                seat.last_spender.spend(self._workshop.hooks, event)
 
     def _run_next(self) -> None:
         waiting = self._seat.waiting
@@ -157,7 +159,7 @@ class Conversation:
         try:
             turn.run()
         finally:
-            self._seat.turn = None
+            self._seat.turn, self._seat.last_spender = None, turn.spender
         self._speakers = [grant.actor for grant in turn.grants]
         # This session may have used the one that was opened ahead of need.
         if is_first and (backend := self._workshop.backends.get(self.session.backend)):

@@ -14,10 +14,12 @@ from gevent.queue import Queue
 from roadie.access.gate import Grant
 from roadie.agents import events
 from roadie.agents.backend import AgentSession, SessionSpec, Verdict
+from roadie.chat.types import Button, Content
 from roadie.errors import RoadieError
 from roadie.sessions import attachments, prompts
 from roadie.sessions.context import Workshop
 from roadie.sessions.inbox import Settlement
+from roadie.sessions.metering import Spender
 from roadie.sessions.requests import Ask
 from roadie.sessions.tools import ToolUse
 from roadie.store.models import Line, Message, Outcome, Session
@@ -37,6 +39,8 @@ class Seat:
         self.mailbox: Queue[events.Event | Callable[[], object] | None] = Queue()
         """The agent's events, and work that must keep its place among them; None only wakes the reader."""
         self.turn: Turn | None = None
+        self.last_spender: Spender | None = None
+        """Who is charged for what the agent uses between turns."""
         self.agent: AgentSession | None = None
         self.instructions: dict[object, str] = {}
         """The system prompts worked out so far, by what went into them."""
@@ -48,6 +52,12 @@ class Seat:
 
     def permit(self, call: events.ToolCall) -> Verdict:
         return turn.permit(call) if (turn := self._turn_by_now()) else Verdict("No turn is running.")
+
+    def halt_reason(self) -> str:
+        if turn := self.turn:
+            return turn.halt_reason()
+        refusal = self.last_spender and self.last_spender.refusal(self.workshop.hooks)
+        return refusal.text if refusal else ""
 
     def use_tool(self, call_id: str, name: str, arguments: Mapping[str, Any]) -> str:
         if not (turn := self.turn):
@@ -90,20 +100,28 @@ class Seat:
     def admit(self, message: Message) -> Grant | None:
         """The sender's rights as they are now. A waiting message whose sender has lost them is turned away."""
         try:
-            return self.workshop.gate.check(message.actor, self.session.place)
+            grant = self.workshop.gate.check(message.actor, self.session.place)
         except RoadieError:
             self.refuse(message)
             return None
+        refusal = Spender(self.session, grant).refusal(self.workshop.hooks)
+        if refusal and message in self.waiting:
+            self.turn_away([message], refusal.text, buttons=refusal.buttons)
+        return None if refusal else grant
 
     def refuse(self, message: Message) -> None:
         if message in self.waiting:  # It may have left the queue while the decision was awaited.
             self.turn_away([message], f"{message.actor.name} no longer has access here, so their message did not run.")
 
-    def turn_away(self, messages: list[Message], reason: str, quietly: bool = False) -> None:
+    def turn_away(
+        self, messages: list[Message], reason: str, quietly: bool = False, buttons: tuple[Button, ...] = ()
+    ) -> None:
         """Settle waiting messages without running them."""
         for message in messages:
             self.waiting.remove(message)
-        notice = [] if quietly else self.workshop.outbox.compose(self.session.place, f"⚠️ {reason}")
+        notice = (
+            [] if quietly else self.workshop.outbox.compose(self.session.place, Content(f"⚠️ {reason}", buttons=buttons))
+        )
 
         def store() -> None:
             self.workshop.outbox.add(*notice)

@@ -59,6 +59,8 @@ class Subagent:
         self._show("starting")
         try:
             agent = self._workshop.backends[self._session.backend].open(self._spec, "", self)
+            if reason := self.halt_reason():
+                raise RoadieError(f"The subagent did not start. {reason}")
             agent.prompt(Prompt(0, f"{BRIEF}\n{task}"))
             ending = self._ending.outcome()
             self._session.native_id, self._session.last_model = agent.native_id, agent.model
@@ -87,11 +89,16 @@ class Subagent:
                 self._show(self._workshop.redact(f"{call.name}: {call.subject}"))
             case events.ToolEnded():
                 self._show("working")
+            case events.Usage():
+                self._use.turn.charge(event, self._session.id)
             case events.Ended():
                 self._ending.set(event)
 
     def permit(self, call: events.ToolCall) -> Verdict:
         return self._use.turn.permit(call, self._callers)
+
+    def halt_reason(self) -> str:
+        return self._use.turn.halt_reason()
 
     def use_tool(self, call_id: str, name: str, arguments: Mapping[str, Any]) -> str:
         return self._use.turn.tool(name).run(ToolUse(self._use.turn, arguments, call_id, self._callers))

@@ -27,6 +27,7 @@ from roadie.sessions import prompts
 from roadie.sessions.context import TurnContext
 from roadie.sessions.inbox import Settlement, new_id
 from roadie.sessions.interruption import Interruption
+from roadie.sessions.metering import Spender
 from roadie.sessions.permits import Permits
 from roadie.sessions.profiles import Profile, ProfileContext, instructions_for, profile_for, spec_for
 from roadie.sessions.requests import Answer, Ask
@@ -61,6 +62,7 @@ class Turn:
         self._agent: AgentSession | None = None if messages else seat.agent
         self._is_responding = False
         self._aborted_by: Actor | None = None
+        self._halt: Content | None = None
         self._said = ""
         self._points: list[tuple[Message, str]] = []
         self._context_lines: list[Line] = []
@@ -112,6 +114,21 @@ class Turn:
         agents_rules = [self.profile.permissions, *(caller.permissions for caller in callers)]
         refusal = Permits(self._workshop, self.session, self.ask).refusal(call, self.grants, agents_rules)
         return Verdict(refusal) if refusal else Verdict(environment=self._environment())
+
+    @property
+    def spender(self) -> Spender:
+        return Spender(self.session, self.grants[-1], self.id)
+
+    def halt_reason(self) -> str:
+        """From another greenlet: why the turn and its subagents may ask no model any more; empty if they may."""
+        self._seat.in_order()  # What has been used so far counts.
+        if refusal := self.spender.refusal(self._workshop.hooks):
+            self._halt = refusal
+        return refusal.text if refusal else ""
+
+    def charge(self, usage: events.Usage, subagent_id: str) -> None:
+        """From another greenlet: a subagent has used something."""
+        self._seat.mailbox.put(partial(self.spender.spend, self._workshop.hooks, usage, subagent_id))
 
     def ask(self, ask: Ask) -> Answer | None:
         """Put a request below what has been said so far, and wait. It notifies the speaker unless it names others."""
@@ -172,7 +189,7 @@ class Turn:
     def context(self, outcome: str, text: str) -> TurnContext:
         session, grant = self.session, self.grants[-1]
         where = (session.id, session.platform, session.channel, session.thread, grant.policy.directory)
-        return TurnContext(*where, grant.actor, outcome, text, session.parent_id or session.started_by)
+        return TurnContext(*where, grant.actor, outcome, text, session.parent_id or session.started_by, self.id)
 
     @property
     def _author(self) -> tuple[str, ...]:
@@ -256,6 +273,8 @@ class Turn:
                     self._note(self.view.end_step())
                     self._said = ""
                     self._announce_task()
+                case events.Usage():
+                    self.spender.spend(self._workshop.hooks, event)
                 case events.Notice(text):
                     self._workshop.outbox.say(self.session.place, text)
             if event:
@@ -347,7 +366,11 @@ class Turn:
             self._interrupt(ending.reason)
             return
         self._note(self.view.end_step())
-        if self._aborted_by or ending.how == "aborted":
+        if self._halt and ending.how == "aborted" and ending.reason:
+            settlement, finished = Settlement(Outcome.ABORTED, ending.reason), self.view.finish(ending="Stopped")
+            notice = replace(self._halt, text=f"⚠️ {self._halt.text}", notify=self._author)
+            finished += self._workshop.outbox.compose(self.session.place, notice)
+        elif self._aborted_by or ending.how == "aborted":
             stopped = f"Stopped by {self._aborted_by.name}" if self._aborted_by else "Stopped"
             settlement, finished = Settlement(Outcome.ABORTED, f"{stopped}."), self.view.finish(ending=stopped)
         elif ending.how == "failed":

@@ -16,7 +16,7 @@ from gevent.pool import Group
 from roadie.agents import events
 from roadie.agents.backend import AgentError, AgentSession, Backend, Glance, McpServer, Offer, SessionSpec, Supervisor
 from roadie.agents.logins import Guide, Provider
-from roadie.agents.pi import logins, program, resources
+from roadie.agents.pi import logins, program, resources, translate
 from roadie.agents.pi.host import Host, HostSettings
 from roadie.agents.pi.session import PiSession
 from roadie.errors import UsageError
@@ -133,10 +133,10 @@ class Pi(Backend):
         arguments = {"file": native_id, "cwd": spec.directory, "sessionDir": self._settings.session_dir, "point": point}
         return str(self._host_for(spec).begin("fork", **arguments).outcome().get("file", ""))
 
-    def complete(self, spec: SessionSpec, text: str, most_tokens: int, timeout_s: float) -> str:
+    def complete(self, spec: SessionSpec, text: str, most_tokens: int, timeout_s: float) -> tuple[str, events.Usage]:
         request = {"model": spec.model, "instructions": spec.instructions, "text": text}
         answer = self._host_for(spec).begin("complete", maxTokens=most_tokens, timeoutMs=timeout_s * 1000, **request)
-        return str(answer.outcome()["text"])
+        return str(answer.outcome()["text"]), translate.usage(answer.outcome())
 
     def providers(self) -> list[Provider]:
         return logins.providers(self._host_for(SessionSpec("/", "")))

@@ -55,6 +55,8 @@ class Questions:
     def _answer(self, record: Json, supervisor: Supervisor) -> Json:
         if record["type"] == "tool":
             return {"text": supervisor.use_tool(record["toolCallId"], record["name"], record["args"])}
+        if record["type"] == "step":
+            return {"reason": supervisor.halt_reason()}
         if record["type"] == "dialog":
             values = supervisor.ask(translate.question(record))
             return {"value": values[0] == translate.YES if record.get("confirm") else values[0]} if values else {}

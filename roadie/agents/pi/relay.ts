@@ -114,6 +114,9 @@ function gate(sid: number, cwd: string, settings: pi.SettingsManager, tools: Jso
 			spawnHook: (shell) => ({ ...shell, env: { ...shell.env, ...env } }),
 		});
 		api.registerTool({ ...bash, execute: (...args) => shellOwner.run(sid, () => bash.execute(...args)) });
+		const isHalted = async (signal?: AbortSignal) => !!(await ask(sid, "step", {}, signal)).reason;
+		api.on("session_before_compact", async ({ signal }) => ((await isHalted(signal)) ? { cancel: true } : undefined));
+		api.on("cache_warming_decision", async () => ((await isHalted()) ? { action: "stop" } : undefined));
 		api.on("tool_call", async ({ toolCallId, toolName, input }, { signal }) => {
 			const verdict = await ask(sid, "permit", { toolCallId, toolName, args: input }, signal);
 			if (verdict.allow) env = verdict.env; // A step's calls are all judged before any runs.
@@ -121,6 +124,29 @@ function gate(sid: number, cwd: string, settings: pi.SettingsManager, tools: Jso
 			return verdict.allow ? undefined : { block: true, reason: verdict.reason ?? "Stopped." };
 		});
 	};
+}
+
+/** Between two steps, when every tool has finished, Roadie may end the run. */
+function askBetweenSteps(sid: number, session: pi.AgentSession) {
+	const finish = session.agent.finishTurn;
+	session.agent.finishTurn = async (step, signal) => {
+		const decision = (await finish?.(step, signal)) ?? undefined;
+		const isLast = step.message.stopReason === "stop" && !step.toolResults.length && !session.agent.hasQueuedMessages();
+		if (signal?.aborted || (isLast && decision?.action !== "continue")) return decision;
+		const { reason } = await ask(sid, "step", {}, signal);
+		if (!reason) return decision;
+		emit({ sid, type: "halted", reason });
+		void session.abort(); // Or Pi would retry, compact, or take up its queue.
+		return { action: "end" };
+	};
+}
+
+/** What models have used apart from the steps: for a summary, within a tool, or to keep a cache warm. */
+function forwardUsage(sid: number, { model }: pi.AgentSession, event: pi.AgentSessionEvent) {
+	const report = ({ usage, ...rest }: Json) => usage && emit({ provider: model?.provider, model: model?.id, ...rest, sid, type: "usage", usage });
+	if (event.type === "compaction_end") report({ kind: "compaction", usage: event.result?.usage });
+	else if (event.type === "message_end" && event.message.role === "toolResult") report({ kind: "tool", usage: event.message.usage });
+	else if (event.type === "entry_appended" && event.entry.type === "usage") report({ ...event.entry, id: undefined });
 }
 
 /** Pass an event on without the copies of the conversation that Pi attaches to it. */
@@ -292,6 +318,8 @@ const calls: Record<string, (call: Json) => unknown> = {
 		const open = { session, running: false, input: Promise.resolve() };
 		sessions.set(sid, open);
 		session.subscribe((event) => forward(sid, open, event));
+		session.subscribe((event) => forwardUsage(sid, session, event));
+		askBetweenSteps(sid, session);
 		const onError = ({ event, error }: pi.ExtensionError) => event === "command" && emit({ sid, type: "notify", message: `⚠️ ${error}` });
 		await session.bindExtensions({ mode: "rpc", onError, uiContext: dialogs(sid, session.extensionRunner.getUIContext()) });
 		return {
@@ -384,7 +412,8 @@ const calls: Record<string, (call: Json) => unknown> = {
 		const options = { maxTokens, signal: AbortSignal.timeout(timeoutMs) };
 		const answer = await (await models)?.completeSimple(chosen, { systemPrompt: instructions, messages }, options);
 		if (answer?.errorMessage) throw new Error(answer.errorMessage);
-		return { text: answer?.content.map((part) => (part.type === "text" ? part.text : "")).join("") };
+		const said = answer?.content.map((part) => (part.type === "text" ? part.text : "")).join("");
+		return { text: said, provider: answer?.provider, model: answer?.model, usage: answer?.usage };
 	},
 
 	prompt({ sid, text, files, command, reload }) {

@@ -225,6 +225,10 @@ class PiSession(AgentSession):
             case "permit" | "tool" | "dialog":
                 self.was_unheard |= not self._supervisor
                 self._questions.take(record, self._supervisor)
+            case "step":
+                self._questions.take(record, self._supervisor)
+            case "halted":
+                self._ending = events.Ended("aborted", record["reason"])
             case "withdrawn":
                 self._questions.withdraw(record["question"])
             case "notify":

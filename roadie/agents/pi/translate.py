@@ -33,9 +33,9 @@ def event(record: Json, spec: SessionSpec) -> events.Event | None:
             return events.Text(record["delta"])
         case "message_start" if record["role"] == "assistant":
             return events.Responding()
-        case "message_end" if record["usage"].get("totalTokens"):
-            model = f"{record['provider']}/{record['model']}"
-            return events.Usage(model, record["usage"]["totalTokens"], record.get("window", 0))
+        case "message_end" | "usage":
+            used = usage(record)
+            return used if used.tokens or used.cost else None
         case "tool_execution_start":
             return events.ToolStarted(tool_call(record, spec))
         case "tool_execution_end":
@@ -47,6 +47,21 @@ def event(record: Json, spec: SessionSpec) -> events.Event | None:
         case "notify":
             return events.Notice(literal(re.sub(r"\x1b\[[0-9;]*m", "", str(record["message"]))))
     return None
+
+
+def usage(record: Json) -> events.Usage:
+    used = record["usage"]
+    return events.Usage(
+        f"{record['provider']}/{record['model']}",
+        used.get("totalTokens") or 0,
+        record.get("window", 0),
+        purpose=record.get("kind", "step"),
+        input_tokens=used.get("input") or 0,
+        output_tokens=used.get("output") or 0,
+        cache_read_tokens=used.get("cacheRead") or 0,
+        cache_write_tokens=used.get("cacheWrite") or 0,
+        cost=max(0, used.get("cost", {}).get("total") or 0),  # A router's price, which is unknown, may be negative.
+    )
 
 
 def question(dialog: Json) -> events.Question:

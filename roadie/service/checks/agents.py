@@ -30,6 +30,9 @@ class _Bystander:
         if isinstance(event, events.Notice):
             self.notices.append(event.text)
 
+    def halt_reason(self) -> str:
+        return ""
+
     def use_tool(self, *_: object) -> str:
         return ""
 
