@@ -21,6 +21,12 @@ def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
+def money(dollars: float) -> str:
+    """To the cent, or more finely if it is less than ten cents."""
+    digits = f"{dollars:,.6f}" if 0 < dollars < 0.0001 else f"{dollars:,.{4 if dollars < 0.1 else 2}f}"
+    return "$" + re.sub(r"(\.\d\d\d*?)0+$", r"\1", digits)
+
+
 def clip(text: str, length: int) -> str:
     return text if len(text) <= length else text[: length - 1].rstrip() + "…"
 

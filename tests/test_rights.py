@@ -32,6 +32,7 @@ CHAT = {
     "credentials": "sessions",
     "credentials list --pool shared": "admin",
     "connect": "sessions",
+    "usage": "sessions",
 }
 # Each is harmless where it is allowed, since it lacks something. `stop` and `restart` are only ever refused here.
 SHELL = {
@@ -41,6 +42,7 @@ SHELL = {
     "session show": "sessions",
     "send --channel $ROADIE_CHANNEL_ID hello": "sessions",
     "task list": "sessions",
+    "usage": "admin",
     "upload-to-chat notes.txt": "sessions",
     **dict.fromkeys(("backup /none/x", "restore /none/x", "upgrade", "service uninstall", "logs", "doctor"), "admin"),
     **dict.fromkeys(("config explain 1", "project remove 1", "setup", "backend install none"), "admin"),

@@ -11,7 +11,7 @@ from typing import Any
 import gevent
 from gevent.lock import Semaphore
 
-from roadie.access import rules
+from roadie.access import budget, rules
 from roadie.access.capabilities import Capability
 from roadie.access.policy import CHOICES, DIRECT, THINKING_LEVELS, VERBOSITIES, Entry, Policies
 from roadie.access.yaml_reader import Value, unknown
@@ -23,7 +23,7 @@ SETTLE_S = 0.1
 """How long the file must have been left alone. Half of one can be valid, and lack a `who`."""
 MOST_READINGS = 10
 LOOK_INTERVAL_S = 0.2
-RESERVED = ("fallback", "budget", "launcher", "sandbox", "memory", "voice")
+RESERVED = ("fallback", "launcher", "sandbox", "memory", "voice")
 
 Sourced = dict[str, tuple[Any, str]]
 """`Policy` fields, each with its value and where that is written."""
@@ -174,6 +174,8 @@ def _settings(entries: Mapping[str, Value], remark: str = "") -> Sourced:
     for key, value in entries.items():
         if key in RESERVED:
             _reserved(value)
+        elif key == "budget":
+            fields |= _budget(value, remark)
         elif key == "intake":
             fields |= _intake(value, remark)
         else:
@@ -182,7 +184,7 @@ def _settings(entries: Mapping[str, Value], remark: str = "") -> Sourced:
 
 
 def _reserved(value: Value) -> None:
-    """Ignoring a `sandbox` or a `budget` would leave the host believing in a limit that is not there."""
+    """Ignoring a `sandbox` would leave the host believing in a limit that is not there."""
     if not value.is_off():
         raise value.error("not available in this version of Roadie; remove it, or set it to off")
 
@@ -192,6 +194,31 @@ def _intake(value: Value, remark: str = "") -> Sourced:
     parts = value.entries(("start", "continue", "join", "other"))
     named = {f"intake_{name}": part for name, part in parts.items()}
     return {name: (part.choice(CHOICES[name]), part.where + remark) for name, part in named.items()}
+
+
+def _budget(value: Value, remark: str = "") -> Sourced:
+    """As with intake, each scope is a field of its own. A cap with no scope is the channel's."""
+    if value.is_off():
+        parts = dict.fromkeys(budget.SCOPES, value)
+    else:
+        parts = value.entries(budget.SCOPES) if value.is_mapping() else {"channel": value}
+    return {f"budget_{scope}": (_caps(scope, part), part.where + remark) for scope, part in parts.items()}
+
+
+def _caps(scope: str, value: Value) -> tuple[budget.Cap, ...]:
+    if value.is_off():
+        return ()
+    by_period = value.entries(budget.PERIODS) if value.is_mapping() else {"": value}
+    caps: list[budget.Cap] = []
+    for period, item in ((period, item) for period, part in by_period.items() for item in part.each()):
+        text = f"{item.text()} {period}"
+        try:
+            caps += budget.parse(scope, text)
+        except UsageError as error:
+            raise item.error(str(error)) from None
+        if len({(cap.unit, cap.period) for cap in caps}) < len(caps):
+            raise item.error("two caps have the same unit and period; keep one")
+    return tuple(caps)
 
 
 def _people(value: Value) -> tuple[str, ...]:
@@ -222,6 +249,7 @@ SETTINGS: dict[str, Callable[[Value], Any]] = {
     "respond": lambda value: value.choice(CHOICES["respond"]),
     "threads": lambda value: value.choice(CHOICES["threads"]),
     "intake": _intake,
+    "budget": _budget,
     "capabilities": lambda value: frozenset(Capability(item.choice(list(Capability))) for item in value.each()),
     "invites": Value.switch,
     "context": Value.text,

@@ -34,10 +34,11 @@ def explain(policies: Policies, place: Place, channel: Channel, is_ours: bool, f
     else:
         reason = "nothing gives it a directory" + ("" if is_ours else ', and "*" does not reach its server')
     values = {field.name: getattr(final or before, field.name) for field in fields(Policy) if field.name != "folder"}
+    values |= {name: list(map(str, caps)) for name, caps in values.items() if name.startswith("budget_")}
     settings = {
-        name.replace("intake_", "intake."): {
+        name.replace("intake_", "intake.").replace("budget_", "budget."): {
             "value": sorted(value) if isinstance(value, frozenset) else value,
-            "from": origin(name, value),
+            "from": origin(name, getattr(final or before, name)),
         }
         for name, value in values.items()
     }

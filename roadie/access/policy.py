@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
+from roadie.access import budget
 from roadie.access.capabilities import Capabilities, Capability
 from roadie.chat.types import Channel, Place
 
@@ -70,6 +71,10 @@ class Policy:
     thinking: str = ""
     agent: str = ""
     verbosity: str = ""
+    budget_turn: tuple[budget.Cap, ...] = ()
+    budget_session: tuple[budget.Cap, ...] = ()
+    budget_person: tuple[budget.Cap, ...] = ()
+    budget_channel: tuple[budget.Cap, ...] = ()
     folder: Folder | None = None
     """Set by the gate in a thread that has one. `directory` is then its path."""
 
@@ -77,6 +82,10 @@ class Policy:
     def root(self) -> str:
         """The project's own directory."""
         return self.folder.project if self.folder else self.directory
+
+    @property
+    def caps(self) -> tuple[budget.Cap, ...]:
+        return self.budget_turn + self.budget_session + self.budget_person + self.budget_channel
 
     @property
     def subfolder(self) -> str:
@@ -174,6 +183,11 @@ def checked(result: Policy | Mapping[str, Any], base: Policy | None) -> Policy:
     }
     if "capabilities" in changes:
         changes["capabilities"] = frozenset(map(Capability, changes["capabilities"]))
+    for scope in budget.SCOPES:
+        caps = getattr(policy, f"budget_{scope}") or ()
+        if isinstance(caps, str) or any(isinstance(cap, str) for cap in caps):
+            caps = budget.parse(scope, caps if isinstance(caps, str) else ", ".join(map(str, caps)))
+        changes[f"budget_{scope}"] = tuple(replace(cap, scope=scope) for cap in caps)
     for name, choices in CHOICES.items():
         if getattr(policy, name) not in (*choices, getattr(Policy(), name)):
             raise ValueError(f"{name} cannot be {getattr(policy, name)!r}")

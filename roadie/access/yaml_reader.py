@@ -68,6 +68,9 @@ class Value:
             return self._is_blank() or self.text().lower() in ("off", "false", "no", "none", "never", "~")
         return not self._node.value
 
+    def is_mapping(self) -> bool:
+        return isinstance(self._node, yaml.MappingNode)
+
     def text(self) -> str:
         if not isinstance(self._node, yaml.ScalarNode):
             raise self.error("expected a single value")

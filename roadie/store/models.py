@@ -6,7 +6,17 @@ from dataclasses import asdict
 from enum import StrEnum
 from typing import TYPE_CHECKING, Any
 
-from peewee import AutoField, BooleanField, Field, FloatField, IntegerField, Model, SqliteDatabase, TextField
+from peewee import (
+    AutoField,
+    BooleanField,
+    CompositeKey,
+    Field,
+    FloatField,
+    IntegerField,
+    Model,
+    SqliteDatabase,
+    TextField,
+)
 
 from roadie.chat.types import Actor, Attachment, Content, Place
 
@@ -454,6 +464,70 @@ class TaskRun(Row):
 
     class Meta:
         indexes = ((("task_id", "started_at"), False), (("ended_at", "task_id"), False))
+
+
+class Spent(Row):
+    """What has been used, by whom and on what."""
+
+    day = TextField()
+    """As 2027-01-31, on this machine's clock."""
+    session = TextField()
+    channel = TextField()
+    """As `platform:id`."""
+    project = TextField()
+    person = TextField()
+    name = TextField()
+    model = TextField()
+    requests = IntegerField(default=1)
+    input_tokens = IntegerField()
+    output_tokens = IntegerField()
+    cache_read_tokens = IntegerField()
+    cache_write_tokens = IntegerField()
+    tokens = IntegerField()
+    unpriced_tokens = IntegerField()
+    cost = FloatField()
+
+
+class Charge(Spent):
+    """The ledger: one request to a model. It is never pruned."""
+
+    id = AutoField()
+    turn = TextField()
+    subagent = TextField(default="")
+    purpose = TextField()
+    account = TextField(default="")
+    charged_at = FloatField(default=time.time)
+
+    class Meta:
+        indexes = ((("session",), False),)
+
+
+class DayTotal(Spent):
+    """The ledger's sums without regard to `session`, which is empty."""
+
+    class Meta:
+        primary_key = CompositeKey("day", "channel", "project", "person", "model")
+        without_rowid = True
+
+
+class SessionTotal(Spent):
+    """The ledger's sums for each session."""
+
+    class Meta:
+        primary_key = CompositeKey("session", "day", "channel", "project", "person", "model")
+        without_rowid = True
+
+
+class Allowance(Row):
+    """How one cap stands for one session, person or channel, in one period."""
+
+    key = TextField(primary_key=True)
+    extra = FloatField(default=0)
+    """What admins have added."""
+    warned_limit = FloatField(default=0)
+    """The limit of which 80% was last announced."""
+    ends_at = FloatField(default=0)
+    """When the period is over; 0 if there is none."""
 
 
 def _tables(base: type[Row]) -> list[type[Row]]:

@@ -1,0 +1,93 @@
+"""Show the tokens and money that have been spent.
+
+Usage:
+  roadie usage [--by GROUP] [--since PERIOD] [--until PERIOD] [--person ID]
+               [--channel ID] [--session ID] [--json | --csv] [--data-dir DIR]
+
+Draws a bar for each of the latest days, or for each of the costliest models,
+people, projects, channels or sessions. Subagents, titles and compaction count,
+and so do turns that failed or were stopped. It reads the database, so the
+service may be up or down.
+
+A PERIOD is today, yesterday, week, month, all, a number of days such as 7d, a
+month such as 2027-01 or a day such as 2027-01-31, on this machine's clock.
+
+Cost is in US dollars, at the agent's list prices. From a tool shell, this needs
+the admin capability.
+
+Options:
+  --by GROUP      day, model, person, project, channel or session; within one
+                  session also turn or purpose. [default: day]
+  --since PERIOD  From its first day. Default: 30d, or all if an end or a
+                  session is given.
+  --until PERIOD  To its last day.
+  --person ID     Only this person's.
+  --channel ID    Only this channel's.
+  --session ID    Only this session's. The start of its id is enough.
+  --json          Print every row as JSON.
+  --csv           Print every row as CSV.
+  --data-dir DIR  The service's data directory.
+
+Examples:
+  roadie usage
+  roadie usage --by person --since month
+  roadie usage --by project --since 2027-01 --until 2027-01 --csv > january.csv
+  roadie usage --by model --json | jq 'map(.cost) | add'
+"""
+
+from __future__ import annotations
+
+import json
+import os
+import sqlite3
+from contextlib import closing
+from datetime import date
+from urllib.parse import quote
+
+from roadie.cli._client import note, show
+from roadie.errors import RoadieError
+from roadie.features.usage import formats, report
+from roadie.service import paths
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from roadie.cli import Arguments
+
+MOST_BARS = 31
+LABEL_LENGTH = 50
+
+
+def run(arguments: Arguments) -> None:
+    query = _query(arguments)
+    is_whole = arguments["--json"] or arguments["--csv"]
+    path = os.path.join(paths.data_dir(arguments["--data-dir"]), paths.DATABASE)
+    rows, total = _read(path, query, -1 if is_whole else MOST_BARS)
+    if arguments["--json"]:
+        show(json.dumps(rows))
+    elif arguments["--csv"]:
+        show(formats.as_csv(rows, query.columns).removesuffix("\n"))
+    elif rows:
+        show(f"{formats.chart(rows, total, query, LABEL_LENGTH)}\n{formats.summary(total)}, {formats.period(query)}")
+    else:
+        note(f"Nothing was used {formats.period(query)}.")
+
+
+def _query(arguments: Arguments) -> report.Query:
+    today = date.today()
+    only = {name: value.strip() for name in ("person", "channel", "session") if (value := arguments[f"--{name}"])}
+    since = arguments["--since"] or ("all" if arguments["--until"] or "session" in only else report.DEFAULT_SINCE)
+    first, last = report.days(since, today)[0], report.days(arguments["--until"] or "today", today)[1]
+    return report.Query(arguments["--by"].strip().lower(), first, last, only)
+
+
+def _read(path: str, query: report.Query, most: int) -> tuple[list[report.Json], report.Json]:
+    if not os.path.exists(path):
+        note(f"There is no database at {path}.")
+        return [], {}
+    try:
+        # A read-only connection would leave the write-ahead log's files behind.
+        with closing(sqlite3.connect(f"file:{quote(os.fsencode(path))}?mode=rw", uri=True)) as database:
+            database.execute("BEGIN")
+            return report.rows(database, query, most), report.total(database, query)
+    except sqlite3.Error as error:
+        raise RoadieError(f"Cannot read {path}: {error}.") from None

@@ -1,0 +1,98 @@
+"""`usage`, and the button that extends a budget."""
+
+import json
+from dataclasses import replace
+from datetime import date
+from functools import partial
+
+from peewee import SqliteDatabase
+
+from roadie.access.capabilities import Capability
+from roadie.access.gate import Grant
+from roadie.chat.types import Content, Upload
+from roadie.errors import UsageError
+from roadie.features.usage import formats, report
+from roadie.features.usage.budgets import Budgets, Standing
+from roadie.operations import needs
+from roadie.plugin import Answer, Call, Command, Roadie
+from roadie.sessions.metering import Spender
+from roadie.store.models import Session
+from roadie.wording import fenced, literal, one_line
+
+MOST_BARS = 7
+LABEL_LENGTH = 36
+FILE_KINDS = ("csv", "json")
+
+
+def register(roadie: Roadie, budgets: Budgets) -> None:
+    def usage(call: Call) -> Answer:
+        return _show(roadie, call.actor, call.place, budgets, call.argument)
+
+    def extend(call: Call) -> Answer:
+        return _extend(roadie, call.actor, call.place, budgets, call.argument)
+
+    roadie.add_command(Command("usage", "Show tokens, cost and budgets", usage, argument="view"))
+    roadie.add_button("budget", extend)
+
+
+@needs(Capability.ADMIN)
+def _extend(roadie: Roadie, grant: Grant, budgets: Budgets, offer: str) -> Answer:
+    if not budgets.extend(offer):
+        return "That budget has been extended already."
+    roadie.outbox.say(
+        grant.place, f"{literal(one_line(grant.actor.name, 60))} extended the budget. Write again to go on."
+    )
+    return None
+
+
+@needs(Capability.SESSIONS)
+def _show(roadie: Roadie, grant: Grant, budgets: Budgets, argument: str) -> Answer:
+    query, file_kind = _parse(argument)
+    channel = str(grant.place.parent)
+    views = {"You": {"person": grant.person_id}, "This channel": {"channel": channel}}
+    if Capability.ADMIN in grant.capabilities:
+        views["Everything"] = {}
+    queries = {heading: replace(query, only=only, titles_in=channel) for heading, only in views.items()}
+    if file_kind:
+        return Content(upload=Upload(f"usage.{file_kind}", roadie.database.read(partial(_file, queries, file_kind))))
+    sections = [roadie.database.read(partial(_section, *view)) for view in queries.items()]
+    session = roadie.sessions.current(grant.place) if grant.place.thread else None
+    standings = budgets.standings(Spender(session or Session(id=""), grant))
+    lines = [_line(it) for it in standings if session or it.cap.scope != "session"]
+    note = f"By {query.by}, {formats.period(query)}"
+    return Content("\n".join([*sections, *lines]), note)
+
+
+def _line(standing: Standing) -> str:
+    if standing.cap.scope == "turn":
+        return f"- A turn may use {standing.cap.spell(standing.limit)}."
+    return f"- {standing}"
+
+
+def _parse(argument: str) -> tuple[report.Query, str]:
+    words = [word.removeprefix("--") for word in argument.lower().split() if word not in ("by", "--by", "--since")]
+    groups = [word for word in words if word in report.GROUPS]
+    kinds = [word for word in words if word in FILE_KINDS]
+    period = " ".join(word for word in words if word not in (*groups, *kinds))
+    hint = f"Write it as `.usage [{'|'.join(report.GROUPS)}] [PERIOD] [csv|json]`."
+    if groups[1:] or kinds[1:]:
+        raise UsageError(hint)
+    try:
+        since, until = report.days(period or report.DEFAULT_SINCE, date.today())
+    except UsageError as error:
+        raise UsageError(f"{literal(str(error))} {hint}") from None
+    return report.Query(groups[0] if groups else "day", since, until), "".join(kinds)
+
+
+def _section(heading: str, query: report.Query, reader: SqliteDatabase) -> str:
+    rows, total = report.rows(reader.connection(), query, MOST_BARS), report.total(reader.connection(), query)
+    if not rows:
+        return f"**{heading}**: nothing"
+    return f"**{heading}**: {formats.summary(total)}\n{fenced(formats.chart(rows, total, query, LABEL_LENGTH))}"
+
+
+def _file(queries: dict[str, report.Query], kind: str, reader: SqliteDatabase) -> str:
+    rows = [{"of": heading, **row} for heading, it in queries.items() for row in report.rows(reader.connection(), it)]
+    if kind == "json":
+        return json.dumps(rows)
+    return "\ufeff" + formats.as_csv(rows, ["of", *queries["You"].columns])  # The mark tells Excel that it is UTF-8.

@@ -1,0 +1,115 @@
+"""Sum up the ledger, on any SQLite connection. Reports read its running totals, so its length does not matter."""
+
+import re
+import sqlite3
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from datetime import date, timedelta
+from typing import Any
+
+from roadie.errors import UsageError
+from roadie.wording import one_line
+
+Json = dict[str, Any]
+
+GROUPS = ("day", "model", "person", "project", "channel", "session")
+WITHIN_A_SESSION = ("turn", "purpose")
+SUMS = (
+    "requests",
+    "input_tokens",
+    "output_tokens",
+    "cache_read_tokens",
+    "cache_write_tokens",
+    "tokens",
+    "unpriced_tokens",
+    "cost",
+)
+DEFAULT_SINCE = "30d"
+_FILTERS = {
+    "person": "(person = :person OR substr(person, instr(person, ':') + 1) = :person)",
+    "channel": "(channel = :channel OR substr(channel, instr(channel, ':') + 1) = :channel)",
+    "session": "session BETWEEN :session AND :session || '~'",
+}
+
+
+@dataclass(frozen=True)
+class Query:
+    by: str = "day"
+    since: date = date.min
+    until: date = date.max
+    """The last day that counts."""
+    only: Mapping[str, str] = field(default_factory=dict)
+    """A `person` or a `channel`, with or without its platform, or the start of a `session`'s id."""
+    titles_in: str = ""
+    """For a report that a channel will read: only that channel's public sessions are named."""
+
+    def __post_init__(self) -> None:
+        if self.by not in (*GROUPS, *WITHIN_A_SESSION):
+            known = ", ".join((*GROUPS, *WITHIN_A_SESSION))
+            raise UsageError(f'Usage cannot be shown by "{one_line(self.by, 40)}". Choose one of: {known}.')
+        if self.by in WITHIN_A_SESSION and "session" not in self.only:
+            raise UsageError(f"Usage by {self.by} is for one session. Name it with --session.")
+        if self.since > self.until:
+            raise UsageError(f"The period begins on {self.since}, after its end on {self.until}.")
+
+    @property
+    def columns(self) -> list[str]:
+        return [self.by, *["name"] * (self.by in ("person", "session")), *SUMS]
+
+
+def days(text: str, today: date) -> tuple[date, date]:
+    """The first and the last day of a period."""
+    word = text.strip().lower()
+    named = {"today": today, "week": today - timedelta(6), "month": today.replace(day=1), "all": date.min}
+    try:
+        if word in named:
+            return named[word], today
+        if word == "yesterday":
+            return today - timedelta(1), today - timedelta(1)
+        if found := re.fullmatch(r"([1-9]\d*) ?d(?:ays?)?", word):
+            return today - timedelta(int(found[1]) - 1), today
+        if re.fullmatch(r"\d{4}-\d\d", word):
+            first = date.fromisoformat(f"{word}-01")
+            return first, (first + timedelta(31)).replace(day=1) - timedelta(1)
+        return date.fromisoformat(word), date.fromisoformat(word)
+    except (ValueError, OverflowError):
+        examples = "today, yesterday, week, month, all, 7d, 2027-01 or 2027-01-31"
+        raise UsageError(f'"{one_line(text, 40)}" is not a period. Write one such as {examples}.') from None
+
+
+def rows(database: sqlite3.Connection, query: Query, most: int = -1) -> list[Json]:
+    """Days and turns in order, and the latest if there are too many; anything else with the costliest first."""
+    by = query.by
+    source, values = _source(query, by)
+    order = {"day": "day DESC", "turn": "min(id) DESC"}.get(by, f"sum(cost) DESC, sum(tokens) DESC, {by}")
+    chosen = f"SELECT {by}, {_SUMMED}"
+    if by == "person":
+        chosen += ", name, max(day)"  # SQLite takes the name from the row with the latest day.
+    grouped = f"{chosen} {source} GROUP BY {by} ORDER BY {order} LIMIT :most"
+    columns = ", ".join(query.columns)
+    if by == "session":
+        is_shown = "(:here = '' OR (platform || ':' || channel = :here AND NOT is_private))"
+        title = f"coalesce((SELECT title FROM session WHERE id = sums.session AND {is_shown}), '')"
+        columns = columns.replace("name", title)
+    found = database.execute(
+        f"SELECT {columns} FROM ({grouped}) sums", values | {"most": most, "here": query.titles_in}
+    )
+    names = query.columns
+    result = [dict(zip(names, row, strict=True)) for row in found]
+    return result[::-1] if by in ("day", "turn") else result
+
+
+def total(database: sqlite3.Connection, query: Query) -> Json:
+    source, values = _source(query, "day")
+    found = database.execute(f"SELECT {_SUMMED} {source}", values).fetchone()
+    return {name: value or 0 for name, value in zip(SUMS, found, strict=True)}
+
+
+_SUMMED = ", ".join("round(sum(cost), 9) AS cost" if name == "cost" else f"sum({name}) AS {name}" for name in SUMS)
+
+
+def _source(query: Query, by: str) -> tuple[str, Json]:
+    table = "charge" if by in WITHIN_A_SESSION else "session_total" if "session" in (by, *query.only) else "day_total"
+    conditions = ["day BETWEEN :since AND :until", *(_FILTERS[name] for name in query.only)]
+    values = {"since": query.since.isoformat(), "until": query.until.isoformat(), **query.only}
+    return f"FROM {table} WHERE {' AND '.join(conditions)}", values
