@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable
 
+from roadie.wording import literal
+
 MASK = "[redacted]"
 SHORTEST_SECRET = 8  # Masking anything shorter would mangle ordinary words.
 
@@ -13,6 +15,7 @@ class Redactor:
 
     def add(self, *secrets: str) -> None:
         known = {secret for secret in (*self._secrets, *secrets) if len(secret) >= SHORTEST_SECRET}
+        known |= {literal(secret) for secret in secrets if secret in known}  # Text may be escaped before it gets here.
         self._secrets = sorted(known, key=len, reverse=True)
 
     def __call__(self, text: str) -> str:

@@ -86,3 +86,29 @@ def test_a_rule_added_while_a_request_waits_outranks_its_approval(talk, chat, st
     stage.bind(permissions="bash:deny")
     chat.click(card, "Allow")
     assert "denies" in thread.answer() and not (stage.project / "made").exists()
+
+
+@pytest.mark.on("slack")
+@pytest.mark.shares
+def test_what_is_judged_and_shown_is_what_happens(talk, chat, stage, model):
+    stage.bind(permissions=["edit:ask", "read:HR files/:deny"])
+    (stage.project / "HR files").mkdir()
+    (stage.project / "HR files/pay").write_text("salaries")
+    write = Tool("write", {"path": "a", "content": "real", "newText": "decoy"})
+    model.on("try", Tool("read", {"path": "HR\xa0files/pay"}), write, "Tried.")
+    card = talk("try").button("Deny")
+
+    assert "+real" in card.text and "decoy" not in card.text
+    assert "There is no file" in model.requests[-1].results[0]
+
+
+@pytest.mark.on("slack")
+@pytest.mark.shares
+def test_a_guest_who_answers_a_question_brings_their_rules_into_the_run(talk, chat, stage, model):
+    stage.bind(who=["owner", "everyone"])
+    model.on("consult", Tool("ask", {"question": "What now?", "options": ["Run it"]}), Bash("touch made"), "Done.")
+    thread = talk("consult")
+    chat.click(thread.button("Run it"), "Run it", user=chat.add_user("guest"))
+
+    chat.click(thread.button("Deny"), "Deny")
+    assert thread.answer() == "Done." and not (stage.project / "made").exists()

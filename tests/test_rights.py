@@ -134,3 +134,23 @@ def test_subcommands_in_a_tool_shell(threads, stage, model, endpoint):
         == (LEVELS.index(levels[caller]) >= LEVELS.index(SHELL[line]))
     }
     assert wrong == {}
+
+
+def test_a_direct_conversation_is_closed_to_the_others_who_may_have_one(stage, chat, model):
+    users = [chat.add_user("first"), chat.add_user("second")]
+    stage.configure({"dm": {"directory": str(stage.project), "who": [f"user:{user.id}" for user in users]}})
+    stage.start(ROADIE_SERVICE_TOKEN="dummy_service_token")
+    first, second = (Thread(chat, chat.add_dm(user)) for user in users)
+    model.on("plum", Bash("echo $ROADIE_SESSION_ID > id"), "Noted.")
+    first.ask("the word is plum", user=users[0])
+
+    (stage.project / "log").write_text("token dummy_service_token")
+    attempts = [
+        "session read $(cat id)",
+        f"send --thread {first.place.channel} --wait repeat",
+        "send --notify-only --file log see",
+    ]
+    model.on("pry", [Bash(f"roadie {attempt}") for attempt in attempts], "Tried.")
+    second.ask("pry", user=users[1])
+    read, sent, posted = model.requests[-1].results
+    assert "plum" not in read and "do not have access" in sent and "holds one of Roadie's tokens" in posted

@@ -101,7 +101,7 @@ def test_without_shell_only_the_projects_ordinary_files_are_read(tmp_path):
     assert guest("read", ".", name="grep") == guest("edit", "a.py") == "ask"
     assert guest("edit", "src/a.py", "edit:src/:allow") == "allow" != guest("edit", "x/src/a.py", "edit:src/:allow")
     assert guest("edit", "out/x", "edit:allow") == "ask"
-    for path in (".git/hooks/pre-commit", ".git/config", ".pi/extensions/x.ts", ".pi/settings.json", ".mcp.json"):
+    for path in (".git/hooks/pre-commit", ".git/commondir", ".pi/extensions/x.ts", ".pi/settings.json", ".mcp.json"):
         assert (guest("edit", path, "edit:allow"), guest("edit", path, "edit:allow", "bash:deny")) == ("ask", "deny")
     assert guest("edit", ".gitignore", "edit:allow") == guest("edit", ".pi/prompts/x.md", "edit:allow") == "allow"
 
@@ -109,6 +109,7 @@ def test_without_shell_only_the_projects_ordinary_files_are_read(tmp_path):
 def test_the_last_match_wins_but_nobody_lifts_a_channels_deny():
     assert verdict("mcp", "{}", "mcp:ask", person=["mcp:allow"]) == "allow"
     assert verdict("mcp", "{}", "*:deny", agent=["mcp:allow"], person=["mcp:allow"]) == "deny"
+    assert verdict("bash", "env git push", "bash:git push *:deny", person=["bash:allow"]) == "ask"
     assert verdict("mcp", "{}", "mcp:deny", "mcp:mcp__docs__*:allow", name="mcp__docs__find") == "allow"
     assert verdict("web", "https://example.com/a", "web:deny", "web:https://example.com/*:allow") == "allow"
 

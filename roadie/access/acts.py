@@ -14,7 +14,7 @@ _RUNNERS = re.compile(
 )
 # Files that something will run later, without asking.
 _RUNS_BY_ITSELF = re.compile(
-    r"/(\.git(/(.*/)?(hooks/.*|config(\.worktree)?))?|\.husky/.*|\.githooks/.*|\.envrc|\.mcp\.json|opencode\.jsonc?"
+    r"/(\.git(/.*)?|\.husky/.*|\.githooks/.*|\.envrc|\.mcp\.json|opencode\.jsonc?"
     r"|\.(pi|claude|codex|gemini|opencode|kiro|roadie)/(?!(prompts|skills)/.*\.md$).*)$",
     re.IGNORECASE | re.DOTALL,
 )

@@ -93,13 +93,22 @@ def decide(act: Act, rules: Sequence[Rule]) -> Rule:
         if rule.tool not in (act.tool, "*"):
             continue
         if rule.pattern == "*" or rule.matches(act):
-            if not (rule.source == "person" and (decisive.source, decisive.action) == ("channel", Action.DENY)):
-                decisive, doubt = rule, None
-        elif rule.action != Action.ALLOW and act.reach != "exact":
+            if not _is_beyond(decisive, rule):
+                decisive, doubt = rule, doubt if _is_beyond(doubt, rule) else None
+        elif rule.action != Action.ALLOW and act.reach != "exact" and not _is_beyond(doubt, rule):
             doubt = rule  # It might do the very thing that this rule is about.
     if doubt and decisive.action == Action.ALLOW:
         return Rule(doubt.tool, doubt.pattern, Action.ASK, doubt.source)
     return decisive
+
+
+def _is_beyond(earlier: Rule | None, later: Rule) -> bool:
+    """A person's rule never lifts a channel's `deny`."""
+    return (
+        later.source == "person"
+        and earlier is not None
+        and (earlier.source, earlier.action) == ("channel", Action.DENY)
+    )
 
 
 def allows_all(tool: str, rules: Sequence[Rule]) -> bool:

@@ -160,8 +160,8 @@ class Platform(ABC):
         return True
 
     def is_private(self, place: Place) -> bool:
-        """Whether it is a thread that not all of its channel can read."""
-        return False
+        """Whether it is a direct conversation, or a thread that not all of its channel can read."""
+        return self.channel(place.channel).is_direct
 
     def open_thread(self, place: Place, title: str) -> None:  # noqa: B027
         """Make a place given by `thread_from` exist. Harmless when it does."""

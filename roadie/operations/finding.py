@@ -22,6 +22,7 @@ from roadie.chat.types import Actor, Place
 from roadie.errors import UsageError
 from roadie.plugin import Roadie
 from roadie.redaction import well_formed
+from roadie.sessions.conversation import Conversation
 from roadie.store.models import Line, Session
 from roadie.store.search import newest_matches
 from roadie.wording import code, one_line
@@ -88,6 +89,11 @@ def may_reach(roadie: Roadie, actor: Actor, session: Session, place: Place | Non
     if place:
         return may_show(roadie, session, place)
     return not session.is_private or actor.rank == "host" or actor.person == session.owner.person
+
+
+def running(roadie: Roadie, actor: Actor, place: Place) -> list[Conversation]:
+    """The turns under way in a thread, or in those of a channel's threads that have its audience."""
+    return [it for it in roadie.sessions.running(place) if may_reach(roadie, actor, it.session, place)]
 
 
 def admits(roadie: Roadie, actor: Actor, place: Place) -> bool:

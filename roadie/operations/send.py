@@ -13,14 +13,14 @@ import gevent
 
 from roadie import limits
 from roadie.access.capabilities import Capability
-from roadie.access.gate import Grant
+from roadie.access.gate import Denied, Grant
 from roadie.chat.platform import ChatError
 from roadie.chat.types import Actor, Attachment, Content, Place, Upload
 from roadie.errors import NotRunning, RoadieError, UsageError
 from roadie.operations import finding, needs
 from roadie.plugin import Roadie
 from roadie.redaction import well_formed
-from roadie.sessions import folders
+from roadie.sessions import folders, parcels
 from roadie.sessions.inbox import Arrival
 from roadie.sessions.registry import Submission
 from roadie.store.models import Kind, Message, Outcome, Session
@@ -92,6 +92,8 @@ def prepare(roadie: Roadie, actor: Actor, options: Options, key: str = "") -> Su
     choose = roadie.workshop.hooks.guard("send_choices", None, Wishes(grant, names)) if names else None
     kind = Kind.CONTEXT if options.get("notify_only") else Kind.QUEUED if options.get("queued") else Kind.PROMPT
     files = _staged(roadie, options.get("files") or [])
+    for file in files if kind == Kind.CONTEXT else ():
+        parcels.refuse_secrets(roadie.workshop.redact, file)
 
     def set_up(session: Session) -> None:
         if choose:
@@ -101,6 +103,17 @@ def prepare(roadie: Roadie, actor: Actor, options: Options, key: str = "") -> Su
 
     submission = _submission(roadie, grant, options.get("prompt") or "", key, files, kind, "", set_up)
     return replace(submission, started_by=parent.id if parent else "")
+
+
+def require_reach(roadie: Roadie, actor: Actor, options: Options, own_session_id: str) -> None:
+    """Being admitted to a channel is not being in its private threads, or in other people's direct conversations."""
+    if actor.rank == "host":
+        return
+    place = destination(roadie, actor, options)
+    if roadie.platforms[place.platform].is_private(place):
+        session = roadie.sessions.current(roadie.gate.conversation(place, roadie.gate.policy(place)))
+        if not (session and (session.id == own_session_id or finding.may_reach(roadie, actor, session))):
+            raise Denied("You do not have access to that conversation.")
 
 
 def destination(roadie: Roadie, actor: Actor, options: Options) -> Place:

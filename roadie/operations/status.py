@@ -35,7 +35,7 @@ class PlaceStatus:
 @needs(Capability.SESSIONS)
 def of_place(roadie: Roadie, grant: Grant) -> PlaceStatus:
     session = roadie.sessions.current(grant.place) if grant.place.thread else None
-    return PlaceStatus(grant.policy, session, _running(roadie, grant.actor, roadie.sessions.running(grant.place)))
+    return PlaceStatus(grant.policy, session, _running(roadie, grant))
 
 
 def of_service(roadie: Roadie, actor: Actor) -> dict[str, Any]:
@@ -95,9 +95,9 @@ def _named(conversation: Conversation) -> dict[str, Any]:
     return {"session_id": session.id, "title": session.title, "place": str(session.place)}
 
 
-def _running(roadie: Roadie, actor: Actor, conversations: list[Conversation]) -> list[Running]:
+def _running(roadie: Roadie, grant: Grant) -> list[Running]:
     return [
         Running(it.session.id, it.session.place, it.turn.view.status, len(it.waiting))
-        for it in conversations
-        if it.turn and roadie.gate.admits(actor, it.session.place)
+        for it in finding.running(roadie, grant.actor, grant.place)
+        if it.turn
     ]

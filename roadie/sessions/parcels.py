@@ -6,14 +6,16 @@ import os
 import secrets
 import shutil
 import time
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import BinaryIO
 
 from gevent.lock import Semaphore
 
-from roadie.chat.types import Content, Upload
+from roadie.chat.types import Attachment, Content, Upload
 from roadie.errors import RoadieError, UsageError
+from roadie.redaction import Redactor
 from roadie.sessions import attachments
 from roadie.sessions.context import Workshop
 from roadie.sessions.workspace import Workspace, off_loop, shown
@@ -96,11 +98,7 @@ class Parcel:
             self._check_size(upload.name, file.tell())
 
     def _pieces(self, name: str, source: BinaryIO, check: Callable[[], None]) -> Iterator[bytes]:
-        seen = ""
-        while piece := source.read(PIECE_BYTES):
-            seen = seen[-OVERLAP_BYTES:] + piece.decode("latin-1")
-            if self._redact(seen) != seen:
-                raise UsageError(f"{shown(name)} holds one of Roadie's tokens or keys, so nothing was sent.")
+        for piece in _clean_pieces(self._redact, name, source):
             if not self.folder.exists():  # A thread cannot be killed, so this is how it hears of an abort.
                 raise RoadieError("The upload was stopped.")
             check()
@@ -122,3 +120,22 @@ def block(workshop: Workshop, platform: str, text: str, name: str, note: str) ->
         return Content(fenced(printable(text), language) if text.strip() else "", note)
     with for_chat(workshop, platform) as parcel:
         return Content(note=note, upload=parcel.text(name, text))
+
+
+def refuse_secrets(redact: Redactor, file: Attachment) -> None:
+    """For a file that is already in the data directory, and is about to be posted."""
+
+    def scan() -> None:
+        with open(file.path, "rb") as source:
+            deque(_clean_pieces(redact, file.name, source), maxlen=0)
+
+    off_loop(scan)
+
+
+def _clean_pieces(redact: Redactor, name: str, source: BinaryIO) -> Iterator[bytes]:
+    seen = ""
+    while piece := source.read(PIECE_BYTES):
+        seen = seen[-OVERLAP_BYTES:] + piece.decode("latin-1")
+        if redact(seen) != seen:
+            raise UsageError(f"{shown(name)} holds one of Roadie's tokens or keys, so nothing was sent.")
+        yield piece

@@ -1,6 +1,7 @@
 """Judge a turn's tool calls by the rules of everyone who has spoken in it, and ask a person where they say so."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 
 from roadie.access import acts, people, rules
@@ -34,7 +35,9 @@ class Permits:
         try:
             if not (scopes := judge()):
                 return ""
-            answer = self._ask(_request(call, scopes, grants[-1]))
+            redact = self._workshop.redact  # Before anything is clipped, which could leave half of a secret.
+            shown = replace(call, subject=redact(call.subject), change=redact(call.change))
+            answer = self._ask(_request(shown, list(map(redact, scopes)), grants[-1]))
             if not answer or answer.values == (DENY,):
                 return f"{answer.actor.name if answer else 'A person'} denied this. Do not try it another way."
             if not set(judge()) <= set(scopes):  # Hours may have passed, and a link may lead elsewhere by now.

@@ -136,10 +136,14 @@ class Turn:
         self._has_notified = True
         self.view.progress.requests += 1
         try:
-            return self._workshop.requests.ask(self.session.place, replace(ask, notify=ask.notify or self._author))
+            answer = self._workshop.requests.ask(self.session.place, replace(ask, notify=ask.notify or self._author))
         finally:
             self.view.progress.requests -= 1
             self.redraw()
+        if answer and not ask.is_permission and all(answer.actor.person != it.actor.person for it in self.grants):
+            # Whoever answers has spoken in this run, so their rules hold too. The speaker stays the same.
+            self.grants.insert(-1, self._workshop.gate.check(answer.actor, self.session.place))
+        return answer
 
     def spec_with(self, profile: Profile) -> SessionSpec:
         """The filters are asked once while the session is live, so that its system prompt stays the same."""

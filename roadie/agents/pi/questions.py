@@ -62,6 +62,8 @@ class Questions:
             return {"value": values[0] == translate.YES if record.get("confirm") else values[0]} if values else {}
         call = translate.tool_call(record, self._spec)
         verdict = supervisor.permit(call)
+        if not verdict.refusal and translate.is_respelt(call):
+            raise RoadieError(f"There is no file {call.subject}. Spell its name exactly.")
         # Releases of Pi read odd spellings of a path differently. The tool gets the one that was judged.
         judged = {"path": call.subject} if call.kind in ("read", "edit") else {}
         return {"allow": not verdict.refusal, "reason": verdict.refusal, "env": verdict.environment, "args": judged}

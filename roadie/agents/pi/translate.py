@@ -24,6 +24,7 @@ _KINDS: dict[str, events.ToolKind] = {
     **dict.fromkeys(["bash", "powershell"], "bash"),
     **dict.fromkeys(["read", "grep", "find", "ls"], "read"),
     **dict.fromkeys(["edit", "write"], "edit"),
+    **dict.fromkeys(["read_mcp_resource", "list_mcp_resources", "list_mcp_resource_templates"], "mcp"),
 }
 
 
@@ -94,6 +95,12 @@ def failure(message: str) -> events.Ended:
     return events.Ended("failed", f"{message}\n{advice}".strip())
 
 
+def is_respelt(call: events.ToolCall) -> bool:
+    """For a missing file, Pi tries other spaces, quotes and accents, and would open one that was never judged."""
+    is_odd = not call.subject.isascii() or bool(re.search(r"'| [AP]M\.", call.subject, re.IGNORECASE))
+    return call.kind in ("read", "edit") and call.name != "write" and is_odd and not os.path.exists(call.subject)
+
+
 def tool_call(record: Json, spec: SessionSpec) -> events.ToolCall:
     name = record["toolName"]
     arguments = record["args"] if isinstance(record.get("args"), dict) else {}
@@ -108,12 +115,13 @@ def tool_call(record: Json, spec: SessionSpec) -> events.ToolCall:
     else:
         subject = json.dumps(arguments, ensure_ascii=False)
     is_judged_edit = kind == "edit" and record["type"] == "permit"
-    return events.ToolCall(record["toolCallId"], name, kind, subject, _diff(arguments) if is_judged_edit else "")
+    return events.ToolCall(record["toolCallId"], name, kind, subject, _diff(name, arguments) if is_judged_edit else "")
 
 
-def _diff(arguments: Json) -> str:
+def _diff(name: str, arguments: Json) -> str:
     """Each replaced text and its replacement, whole. A file that is written anew is all additions."""
-    edits = arguments.get("edits") or [{"newText": arguments.get("content", ""), **arguments}]
+    # Only what the tool itself reads: a model may add other keys, and the person must see what will happen.
+    edits = [{"newText": arguments.get("content", "")}] if name == "write" else arguments.get("edits") or [arguments]
     sides = (("-", "oldText"), ("+", "newText"))
     return "\n@@\n".join(
         "\n".join(sign + line for sign, side in sides for line in str(edit.get(side, "")).splitlines())

@@ -111,7 +111,7 @@ class Discord(Platform):
         return Place(self.id, self._rest.call("POST", "/users/@me/channels", json={"recipient_id": user_id})["id"])
 
     def is_private(self, place: Place) -> bool:
-        return place.thread in self._directory.private_threads
+        return super().is_private(place) or place.thread in self._directory.private_threads
 
     def open_thread(self, place: Place, title: str) -> None:
         if self._is_forum(place.parent):  # A post is a thread from the start.

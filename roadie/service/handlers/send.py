@@ -18,6 +18,7 @@ PROGRESS_EVERY_S = 0.25
 
 def handle(request: Request) -> Json:
     roadie, options = request.roadie, request.arguments
+    sending.require_reach(roadie, request.actor, options, request.session_id)
     if options.get("send_at") is not None:
         return task.schedule(request)
     is_notice = options.get("notify_only")
