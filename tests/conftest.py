@@ -38,7 +38,8 @@ def pytest_configure(config):
 
 
 def pytest_generate_tests(metafunc):
-    if "chat" in metafunc.fixturenames:
+    names_its_own = any("chat" in mark.args[0] for mark in metafunc.definition.iter_markers("parametrize"))
+    if "chat" in metafunc.fixturenames and not names_its_own:
         marker = metafunc.definition.get_closest_marker("on")
         platforms = marker.args if marker else list(FAKES)
         is_chosen = os.environ.get("ROADIE_TEST_WEBHOOK") == "all" or metafunc.function.__name__.startswith(ON_WEBHOOK)
@@ -70,6 +71,7 @@ def shared(request, running, tmp_path_factory):
     if fake in running:
         stage, undo = running.pop(fake)
         stage.model.forget()
+        stage.chats[0].clear_faults()
         stage.open_project(tmp_path_factory.mktemp("shared") / "project")
     else:
         undo = ExitStack()
@@ -82,7 +84,7 @@ def shared(request, running, tmp_path_factory):
         yield stage
         status = stage.status()
         is_sound = failures == request.session.testsfailed and "Traceback" not in stage.stderr
-        if is_sound and not status["runs"] and not stage.chats[0].refusals:
+        if is_sound and not (status["runs"] or status["queues"]) and not stage.chats[0].refusals:
             running[fake] = stage, undo.pop_all()
 
 

@@ -1,7 +1,6 @@
 """A real `roadie` process with real Pi, in a scratch home, between fake chat services and the scripted model."""
 
 import contextlib
-import json
 import os
 import signal
 import subprocess
@@ -13,6 +12,7 @@ from pathlib import Path
 import psutil
 import yaml
 
+from roadie.cli._client import ask
 from tests.fakes.terminal import FakeTerminal
 
 ROOT = Path(__file__).parent.parent
@@ -148,7 +148,8 @@ class Stage:
             self.start(**env)
 
     def status(self):
-        return json.loads(self.run("status", "--json").stdout)
+        """Asked over the socket, since tests poll it and a subcommand each time would take a core."""
+        return ask({"--data-dir": str(self.data_dir)}, "status")
 
     def wait_idle(self):
         def is_idle():

@@ -8,13 +8,14 @@ from tests.talk import Thread
 pytestmark = pytest.mark.on("discord", "slack")
 
 
-def answered(talk, chat, model, attempts):
-    """Make each attempt, and return the names of those that reached the model."""
+def assert_answered(talk, chat, model, attempts, expected):
+    """Make each attempt. Exactly the expected ones reach the model, and the others get no reply."""
     threads = {name: attempt(name) for name, attempt in attempts.items()}
+    for name in expected:
+        threads[name].answer()
     talk("last", mention=True).answer()
-    reached = {name for name in attempts if name in model.heard}
-    assert all(chat.posts(threads[name].place) == [] for name in attempts.keys() - reached)
-    return reached
+    assert {name for name in attempts if name in model.heard} == set(expected)
+    assert all(chat.posts(threads[name].place) == [] for name in attempts.keys() - set(expected))
 
 
 @pytest.mark.shares
@@ -29,22 +30,27 @@ def test_by_default_only_those_who_run_the_place_are_answered(talk, chat, model)
         users["team bot"] = chat.add_user("team bot", roles=["Roadie"], bot=True)
         users["blocked"] = chat.add_user("blocked", roles=["no-roadie"], admin=True)
 
-    reached = answered(talk, chat, model, dict.fromkeys(users, lambda name: talk(name, user=users[name])))
-    assert reached == {"admin", "team", "team bot"} & users.keys()
+    assert_answered(
+        talk,
+        chat,
+        model,
+        dict.fromkeys(users, lambda name: talk(name, user=users[name])),
+        {"admin", "team", "team bot"} & users.keys(),
+    )
 
 
 @pytest.mark.shares
 def test_who_replaces_the_default(talk, chat, stage, model):
     users = {name: chat.add_user(name, admin=name == "admin") for name in ("named", "admin", "member")}
     stage.bind(who=["owner", f"user:{chat.name}:{users['named'].id}"])
-    assert answered(talk, chat, model, dict.fromkeys(users, lambda name: talk(name, user=users[name]))) == {"named"}
+    assert_answered(talk, chat, model, dict.fromkeys(users, lambda name: talk(name, user=users[name])), {"named"})
 
 
 def test_unbound_channels_and_direct_messages_are_not_answered(talk, chat, stage, model):
     places = {"unbound": chat.add_channel("other"), "direct": chat.add_dm(chat.owner)}
     stage.start()
     attempts = dict.fromkeys(places, lambda name: Thread.start(chat, places[name], name, mention=True))
-    assert answered(talk, chat, model, attempts) == set()
+    assert_answered(talk, chat, model, attempts, set())
 
 
 @pytest.mark.on("discord")
@@ -57,13 +63,13 @@ def test_the_wildcard_does_not_reach_a_strangers_server(talk, chat, stage, model
         "ours": lambda name: Thread.start(chat, places[name], name),
         "theirs": lambda name: Thread.start(chat, places[name], name, user=stranger),
     }
-    assert answered(talk, chat, model, attempts) == {"ours"}
+    assert_answered(talk, chat, model, attempts, {"ours"})
 
 
 @pytest.mark.shares
 def test_respond_mention_needs_a_mention_only_to_start(talk, chat, stage, model):
     stage.bind(respond="mention", model="test/other")
-    assert answered(talk, chat, model, {"chatter": talk}) == set()
+    assert_answered(talk, chat, model, {"chatter": talk}, set())
     thread = talk("hello", mention=True)
     assert thread.answer() == "echo: hello"
     assert thread.ask("and more") == "echo: and more"

@@ -26,18 +26,19 @@ def brisk(chat, stage):
     stage.env["ROADIE_SLACK_PING_INTERVAL"] = "0.5"
 
 
-@pytest.mark.parametrize("fault", ["drop_socket", "cut_mid_frame", "go_silent", "ask_reconnect"])
-def test_a_broken_socket_is_replaced_and_nothing_is_missed(talk, chat, model, brisk, fault):
+def test_a_broken_socket_is_replaced_and_nothing_is_missed(talk, chat, model, brisk):
     thread = talk("before")
     thread.answer()
-    getattr(chat, fault)()
+    faults = ["ask_reconnect", "drop_socket", "cut_mid_frame", "go_silent"]
+    for fault in faults:
+        getattr(chat, fault)()
+        assert thread.ask(f"during {fault}") == f"echo: during {fault}"
+        chat.wait_connected()
+        assert thread.ask("after") == "echo: after"
 
-    assert thread.ask("during") == "echo: during"
-    chat.wait_connected()
-    assert thread.ask("after") == "echo: after"
-    assert model.heard == ["before", "during", "after"]
+    assert model.heard == ["before", *(said for fault in faults for said in (f"during {fault}", "after"))]
     if chat.name == "discord":
-        assert chat.identifies == 1 and chat.resumes >= 1
+        assert chat.identifies == 1 and chat.resumes >= len(faults)
 
 
 def test_a_quiet_workspace_is_not_mistaken_for_a_dead_socket(talk, chat, stage, model, brisk):

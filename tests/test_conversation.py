@@ -229,6 +229,8 @@ def test_a_failed_turn_says_why_and_leaves_the_thread_usable(talk, stage, model)
     thread = talk("limited")
     assert "Rate limit reached" in thread.answer() and "Write again" in thread.answer()
     assert "refused the login" in thread.ask("locked")
+    model.on("cut", Failure(400, "half an emoji \ud83c"))
+    assert "half an emoji" in thread.ask("cut")
     assert thread.ask("and now?") == "echo: and now?"
 
 

@@ -90,6 +90,7 @@ def test_a_post_whose_response_was_lost_is_recognised_after_a_crash(talk, chat, 
     assert shown(thread) == ["echo: first", "echo: second"]
 
 
+@pytest.mark.shares
 def test_stuck_threads_hold_up_no_other_and_get_their_answers_in_the_end(talk, chat, stage):
     failing, forbidden, healthy = threads = [talk("hello") for _ in range(3)]
     for thread in threads:
@@ -111,6 +112,7 @@ def test_stuck_threads_hold_up_no_other_and_get_their_answers_in_the_end(talk, c
     assert chat.posts(stage.channel) == [report]
 
 
+@pytest.mark.shares
 def test_a_waiting_mark_comes_off_when_the_permission_is_back(talk, chat, stage, slow):
     thread = talk("slow")
     slow.wait_started()
@@ -147,6 +149,7 @@ def test_what_could_not_be_read_after_a_restart_is_read_when_the_permission_is_b
     assert [said for said in model.heard if said in ("missed", "live")] == ["missed", "live"]
 
 
+@pytest.mark.shares
 def test_a_deleted_thread_stops_its_work_and_the_channel_is_told(talk, chat, stage, slow):
     talk("warm up").answer()
     chat.fail("post", 503, times=1000)  # So that the status line is still to be posted when the thread goes.
@@ -161,6 +164,7 @@ def test_a_deleted_thread_stops_its_work_and_the_channel_is_told(talk, chat, sta
     stage.wait_idle()
 
 
+@pytest.mark.shares
 def test_a_status_line_that_someone_deletes_does_not_take_the_answer_with_it(talk, chat, stage, slow):
     thread = talk("slow")
     chat.delete_message(thread.button("Stop"))
@@ -171,6 +175,7 @@ def test_a_status_line_that_someone_deletes_does_not_take_the_answer_with_it(tal
 
 
 @pytest.mark.on("discord")
+@pytest.mark.shares
 def test_a_thread_archived_during_a_turn_gets_its_answer(talk, chat, stage, slow):
     thread = talk("slow")
     thread.button("Stop")

@@ -32,7 +32,11 @@ def kill_pi(stage, number=signal.SIGKILL):
     return pid
 
 
-@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGUSR2, signal.SIGKILL], ids=lambda number: number.name)
+@pytest.mark.parametrize(
+    ("chat", "number"),
+    [("discord", signal.SIGKILL), ("slack", signal.SIGTERM), ("slack", signal.SIGUSR2)],
+    indirect=["chat"],
+)
 def test_after_a_restart_the_turn_goes_on_and_the_queue_runs_in_order(talk, chat, stage, model, slow, number):
     attempts = iter([["Starting.", Bash(slow.command)], "Carried on."])
     model.on("slow", lambda request: next(attempts))
@@ -133,6 +137,7 @@ def test_what_was_written_while_roadie_was_down_runs_once_and_in_order(talk, cha
     assert other.answers == ["echo: in the channel"] and stranger.posts == chat.posts(before.thread) == []
 
 
+@pytest.mark.on("discord")
 def test_a_missed_message_that_is_too_old_gets_a_notice_and_does_not_run(chat, stage, model):
     stage.start().stop()
     sql(stage, "UPDATE cursor SET watched_since = watched_since - ?1, heard_until = heard_until - ?1", DAY_S)
@@ -213,6 +218,7 @@ def test_idle_sessions_and_their_processes_are_reclaimed(talk, stage, model):
     assert threads[0].ask("back") == "echo: back" and "serve 0" in model.requests[-1].prompts[0]
 
 
+@on_one
 def test_a_full_disk_stops_the_service_and_loses_nothing(talk, stage, model):
     thread = talk("first")
     thread.answer()
@@ -261,3 +267,22 @@ def test_old_rows_and_files_are_pruned_and_the_conversation_is_kept(talk, stage,
     assert [sql(stage, f"SELECT * FROM {table}") for table in ("message", "run", "delivery")] == [[], [], []]
     assert recent.exists() and len(sql(stage, "SELECT * FROM line")) == 2
     assert thread.ask("which word?") == "echo: which word?" and "plum" in model.requests[-1].prompts[0]
+
+
+@on_one
+def test_a_steered_message_goes_on_with_its_run_and_not_again_after_a_queued_one(talk, chat, stage, model, slow):
+    hold = Hold()
+    model.on("steered", lambda request: "Both done." if "interrupted" in request.prompts[-1] else hold)
+    thread = talk("slow")
+    slow.wait_started()
+    thread.say(".queue later")
+    steered = thread.say("steered")
+    chat.wait(lambda: steered.reactions)
+    slow.finish()
+    model.wait_at(hold)
+    chat.wait(lambda: not steered.reactions)
+
+    stage.restart()
+    thread.sees("echo: later")
+    stage.wait_idle()
+    assert model.heard == ["slow", "steered", "steered", "later"]

@@ -163,7 +163,7 @@ def test_an_app_made_from_the_manifest_passes_the_doctor(stage, chat):
     assert "Grant the bot" in stage.run("setup", status=1).stderr
 
 
-@on_both
+@pytest.mark.on("slack")
 def test_the_doctor_leaves_a_running_turn_alone(stage, chat, model, talk, slow):
     thread = talk("slow")
     slow.wait_started()

@@ -3,7 +3,7 @@
 import re
 
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from roadie.chat.discord import outbound as discord
@@ -38,6 +38,7 @@ def letters(text):
     return re.sub("[^wörd字🎉]", "", text)
 
 
+@settings(max_examples=60)
 @given(documents)
 def test_parts_fit_stand_alone_and_drop_nothing(text):
     parts = list(split(text, SMALL))

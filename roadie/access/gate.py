@@ -93,6 +93,14 @@ class Gate:
             log.warning("not answering in %s, because %s", place, error)
             return None
 
+    def policy_or_files(self, place: Place) -> Policy | None:
+        """If a filter fails, what the file says: enough to place a message whose sender will be told so."""
+        try:
+            return self.resolve(place)
+        except Undecided:
+            channel = self._platforms[place.platform].channel(place.channel)
+            return self.channel_file.policies.resolve(place, channel, self.is_ours(place))
+
     def conversation(self, place: Place, policy: Policy | None) -> Place:
         """Where what is said in a place belongs. With `threads: none`, the channel stands in for a thread."""
         if place.thread or not policy or policy.threads != "none":
@@ -147,7 +155,12 @@ class Gate:
 
     def examine(self, actor: Actor, place: Place, if_bound_to: str = "") -> Grant:
         """What someone has in a project channel and why, even if that is nothing."""
-        if not (policy := self.policy(place, if_bound_to)):
+        try:
+            policy = self.resolve(place, if_bound_to)
+        except Undecided as error:
+            log.warning("not answering in %s, because %s", place, error)
+            raise Unverified("I could not verify this channel's settings just now. Try again in a moment.") from None
+        if not policy:
             if actor.rank in ("host", "service"):
                 raise UsageError(f"{place.parent} is not a project channel. Add it to {self.channel_file.path}.")
             raise Denied("This is not a project channel.")

@@ -34,6 +34,7 @@ def kill(roadie: Roadie, actor: Actor, session: Session) -> bool:
     """Returns whether anything was live."""
     conversation = _conversation(roadie, actor, session)
     chores = _stop_chores(roadie, session)
+    roadie.workshop.hooks.run("session_killed", session)
     if conversation:
         conversation.close(actor, turns.KILLED)
     return bool(conversation or chores)

@@ -47,7 +47,8 @@ def kill(roadie: Roadie, grant: Grant) -> bool:
     """Stop a thread's turn, its queue and all that its agent has left running. Returns whether anything was live."""
     conversation = conversation_in(roadie, grant.place)
     chores = roadie.workshop.chores.stop(grant.place)
-    roadie.workshop.hooks.run("thread_killed", grant.place)
+    if session := roadie.sessions.current(grant.place):
+        roadie.workshop.hooks.run("session_killed", session)
     if conversation:
         conversation.close(grant.actor, KILLED)
     return bool(conversation or chores)

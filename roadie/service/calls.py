@@ -40,7 +40,7 @@ def typed(stored: Message, command: Command, call: Call) -> None:
         try:
             result = _attempt(command.run, call)
         except GreenletExit:
-            if not roadie.workshop.chores.is_halting:
+            if command.is_slow and not roadie.workshop.chores.is_halting:
                 settle(None, Outcome.ABORTED)
             raise
         settle(*result)

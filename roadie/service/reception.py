@@ -3,8 +3,7 @@
 import logging
 import os
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
@@ -41,7 +40,7 @@ class Reception:
         self._roadie = roadie
         self._inbox = roadie.workshop.inbox
         self._oldest_s = oldest_s
-        self._latest_inline: dict[Place, Event] = {}
+        self._latest_in_channel: dict[Place, Event] = {}
         self._told_unverified_at: dict[str, float] = {}
 
     def connected(self, platform: Platform) -> None:
@@ -68,26 +67,22 @@ class Reception:
         if self.pairings.hear(incoming):
             acknowledge()
             return False
-        if not (policy := self._roadie.gate.policy(incoming.place)):
-            if incoming.mentions_bot:
-                log.info("not answering in %s, which is not a project channel", incoming.place)
-            unbound.hear(self._roadie, incoming)
-            acknowledge()
-            return False
-        place = self._roadie.gate.conversation(incoming.place, policy)
-        with self._in_order(place):
-            return self._admit(replace(incoming, place=place), policy, acknowledge)
-
-    @contextmanager
-    def _in_order(self, place: Place) -> Iterator[None]:
-        """Platforms keep a thread's messages in order, but bring those of a channel side by side."""
-        earlier, done = self._latest_inline.get(place), Event()
-        if place.is_inline:
-            self._latest_inline[place] = done
+        # Platforms keep a thread's messages in order, but bring those of a channel side by side. In a channel that
+        # is its own conversation they need an order too, which must be fixed before any decision is waited for.
+        earlier, done = self._latest_in_channel.get(incoming.place), Event()
+        if not incoming.place.thread:
+            self._latest_in_channel[incoming.place] = done
         try:
-            if earlier:
+            if not (policy := self._roadie.gate.policy_or_files(incoming.place)):
+                if incoming.mentions_bot:
+                    log.info("not answering in %s, which is not a project channel", incoming.place)
+                unbound.hear(self._roadie, incoming)
+                acknowledge()
+                return False
+            place = self._roadie.gate.conversation(incoming.place, policy)
+            if earlier and place.is_inline:
                 earlier.wait()
-            yield
+            return self._admit(replace(incoming, place=place), policy, acknowledge)
         finally:
             done.set()
 

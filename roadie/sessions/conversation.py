@@ -140,10 +140,14 @@ class Conversation:
         # The messages of an interrupted run go on together.
         batch = list(takewhile(lambda message: message.interruptions, waiting)) or [waiting[0]]
         grants = [self._seat.admit(message) for message in batch]
-        if all(grants) and all(message in waiting for message in batch):
-            for _ in batch:
-                waiting.popleft()
-            self._run(Turn(self._seat, batch, list(filter(None, grants))))
+        if not all(message in waiting for message in batch):
+            return
+        if not all(grants):
+            gevent.sleep(1)  # The host's filters are failing.
+            return
+        for _ in batch:
+            waiting.popleft()
+        self._run(Turn(self._seat, batch, list(filter(None, grants))))
 
     def _follow_unprompted(self) -> None:
         try:

@@ -200,7 +200,7 @@ class Sessions:
             if is_ours(session := Session.get_by_id(run.session_id)):
                 gap_s = time.time() - run.alive_at
                 Interruption(session, run.id, seen[session.id], "Roadie restarted", gap_s).record(self.workshop)
-        for message in Message.select().where(UNSETTLED).order_by(Message.id):
+        for message in Message.select().where(UNSETTLED).order_by(Message.interruptions == 0, Message.id):
             if not message.session_id:
                 self._report_unfinished_command(message)
             elif is_ours(session := Session.get_by_id(message.session_id)):

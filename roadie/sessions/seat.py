@@ -1,5 +1,6 @@
 """What a live session keeps from one turn to the next: its queue, its open agent and that agent's events."""
 
+import time
 from collections import deque
 from collections.abc import Callable, Mapping
 from dataclasses import replace
@@ -11,7 +12,7 @@ import gevent
 from gevent.event import Event
 from gevent.queue import Queue
 
-from roadie.access.gate import Grant
+from roadie.access.gate import Grant, Unverified
 from roadie.agents import events
 from roadie.agents.backend import AgentSession, SessionSpec, Verdict
 from roadie.chat.types import Button, Content
@@ -27,6 +28,8 @@ from roadie.wording import literal
 
 if TYPE_CHECKING:
     from roadie.sessions.turn import Turn
+
+VERIFY_PATIENCE_S = 300
 
 
 class Seat:
@@ -45,6 +48,7 @@ class Seat:
         self.instructions: dict[object, str] = {}
         """The system prompts worked out so far, by what went into them."""
         self._spec: SessionSpec | None = None
+        self._unverified_since = 0.0
         self._fetching: dict[int, gevent.Greenlet[..., None]] = {}
 
     def report(self, event: events.Event) -> None:
@@ -98,7 +102,10 @@ class Seat:
         gevent.joinall([self._fetching[message.id] for message in messages if self.is_fetching(message)])
 
     def admit(self, message: Message) -> Grant | None:
-        """The sender's rights as they are now. A waiting message whose sender has lost them is turned away."""
+        """The sender's rights as they are now. A waiting message whose sender has lost them is turned away.
+
+        While the host's filters fail, it gets no grant and stays in the queue, but not for ever.
+        """
         try:
             grant = self.workshop.gate.check(message.actor, self.session.place)
         except RoadieError:
@@ -108,6 +115,18 @@ class Seat:
         if refusal and message in self.waiting:
             self.turn_away([message], refusal.text, buttons=refusal.buttons)
         return None if refusal else grant
+        except Unverified:
+            self._unverified_since = self._unverified_since or time.monotonic()
+            if time.monotonic() - self._unverified_since > VERIFY_PATIENCE_S and message in self.waiting:
+                self.turn_away(
+                    [message], f"I could not verify {literal(message.actor.name)}, so their message did not run."
+                )
+            return None
+        except RoadieError:
+            self.refuse(message)
+            return None
+        self._unverified_since = 0
+        return grant
 
     def refuse(self, message: Message) -> None:
         if message in self.waiting:  # It may have left the queue while the decision was awaited.

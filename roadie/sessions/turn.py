@@ -20,6 +20,7 @@ from roadie.agents import events
 from roadie.agents.backend import AgentCrashed, AgentSession, SessionLost, SessionSpec, Verdict
 from roadie.chat.types import Actor, Content
 from roadie.errors import OWN_FAULT, RoadieError
+from roadie.redaction import well_formed
 from roadie.replies.posts import Post
 from roadie.replies.progress import Progress
 from roadie.replies.view import TurnView
@@ -61,6 +62,8 @@ class Turn:
         self._token = ""
         self._agent: AgentSession | None = None if messages else seat.agent
         self._is_responding = False
+        self._may_steer = True
+        self._early_ending: events.Ended | None = None
         self._aborted_by: Actor | None = None
         self._halt: Content | None = None
         self._said = ""
@@ -96,6 +99,10 @@ class Turn:
             self._workshop.tokens.revoke(self._token)
         try:
             self._end(ending)
+        except StorageFailure:
+            raise
+        except Exception:
+            self._end(self._own_failure())
         finally:
             self.is_over.set()
 
@@ -104,9 +111,9 @@ class Turn:
         if not self._aborted_by:
             self._aborted_by = actor
             if self._agent:
-                self._agent.abort()
+                gevent.spawn(self._agent.abort)  # It must finish even if the caller is killed.
             else:
-                self._seat.report(events.Ended("aborted"))
+                self._end_early(events.Ended("aborted"))
         self.is_over.wait()
 
     def permit(self, call: events.ToolCall, callers: tuple[Caller, ...] = ()) -> Verdict:
@@ -222,10 +229,10 @@ class Turn:
                 history = self._seat.forget_agent(newest_lines_to_skip=len(self._seen))
                 agent = self._seat.open_agent(self.spec)
         except RoadieError as error:
-            self._seat.report(events.Ended("crashed" if isinstance(error, AgentCrashed) else "failed", str(error)))
+            self._end_early(events.Ended("crashed" if isinstance(error, AgentCrashed) else "failed", str(error)))
             return
         except Exception:
-            self._seat.report(self._own_failure())
+            self._end_early(self._own_failure())
             return
         sections = [] if self._seen[0].kind == Kind.COMPACT else self._sections_for(self.grants[-1])
         self._seat.wait_for_files(self._seen)
@@ -252,6 +259,10 @@ class Turn:
         gathering.rawlink(lambda _: self._seat.mailbox.put(None))
         return None
 
+    def _end_early(self, ending: events.Ended) -> None:
+        self._early_ending = self._early_ending or ending
+        self._seat.report(ending)
+
     def _own_failure(self) -> events.Ended:
         log.exception("a turn failed in session %s", self.session.id)
         self._seat.close_agent()
@@ -263,6 +274,8 @@ class Turn:
                 event = self._seat.next_event(self.view.due_in_s)
             except Empty:
                 event = None
+            if not (self._agent or event is self._early_ending or isinstance(event, events.Notice)):
+                event = None  # The agent has not been given this turn yet, so that is about a run of its own.
             match event:
                 case events.Ended():
                     return event
@@ -283,7 +296,7 @@ class Turn:
                     self._workshop.outbox.say(self.session.place, text)
             if event:
                 self.view.apply(event)
-            if self._is_responding and not self._aborted_by:
+            if self._is_responding and self._may_steer and not self._aborted_by:
                 self._hand_over()
             if self._seat.mailbox.empty() or not self.view.due_in_s:
                 self.view.refresh()
@@ -317,11 +330,16 @@ class Turn:
             if message.id in self._gathering and not self._gathering[message.id].ready():
                 return
             if profile_for(self._workshop, self._profile_context) != self.profile:
-                return  # Another agent or model has been chosen, and the next turn will have it.
+                self._may_steer = False  # Another agent or model has been chosen, and the next turn will have it.
+                return
             if self._workshop.gate.channel_file.has_changed:
                 return  # Waiting for the new version would stall the stream. A `review` follows it.
-            if not (grant := self._seat.admit(message)) or message not in self._seat.waiting:
+            grant = self._seat.admit(message)
+            if message not in self._seat.waiting:
                 continue
+            if not grant:
+                self._may_steer = False  # The host's filters are failing. It is tried again after this turn.
+                return
             if (sections := self._sections_to_steer(message, grant)) is None:
                 return
             self._handed[message.id] = grant
@@ -367,7 +385,7 @@ class Turn:
 
     def _end(self, ending: events.Ended) -> None:
         if ending.how == "crashed" and not self._aborted_by:
-            self._interrupt(ending.reason)
+            self._interrupt(well_formed(ending.reason))
             return
         self._note(self.view.end_step())
         if self._halt and ending.how == "aborted" and ending.reason:
@@ -379,7 +397,7 @@ class Turn:
             settlement, finished = Settlement(Outcome.ABORTED, f"{stopped}."), self.view.finish(ending=stopped)
         elif ending.how == "failed":
             log.warning("a turn failed in session %s: %s", self.session.id, ending.reason)
-            settlement = Settlement(Outcome.FAILED, self._workshop.redact(ending.reason))
+            settlement = Settlement(Outcome.FAILED, self._workshop.redact(well_formed(ending.reason)))
             finished = self.view.finish(problem=ending.reason)
         else:
             settlement = Settlement(Outcome.COMPLETED, self._said)

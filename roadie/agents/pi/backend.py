@@ -166,7 +166,11 @@ class Pi(Backend):
             with self._starting:  # Starting many processes at once would stall every thread.
                 host = self._host_with_room(reserved_for) or self._new_host(reserved_for)
                 session = PiSession(host, resolved, version)
-                host.greet()
+                try:
+                    host.greet()
+                except BaseException:
+                    session.close()
+                    raise
         session.attach(supervisor)
         session.open(native_id, self._settings.session_dir)
         return session

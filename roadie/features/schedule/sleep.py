@@ -2,12 +2,12 @@
 
 from functools import partial
 
-from roadie.chat.types import Content, Place
+from roadie.chat.types import Content
 from roadie.features.schedule import book, operations, tools, when
 from roadie.plugin import Roadie
 from roadie.replies.posts import Post
 from roadie.sessions.tools import ToolUse
-from roadie.store.models import Kind, Line, Message, Stage, Task, TaskState
+from roadie.store.models import Kind, Line, Message, Session, Stage, Task, TaskState
 
 DESCRIPTION = """\
 Wake yourself later in this thread, such as to look at a build again. End your turn after calling it. \
@@ -26,7 +26,7 @@ PARAMETERS = {
 def register(roadie: Roadie) -> None:
     roadie.add_tool("sleep", DESCRIPTION, PARAMETERS, partial(_sleep, roadie))
     roadie.add_action("prompt_stored", partial(_wake_early, roadie))
-    roadie.add_action("thread_killed", partial(_cancel, roadie))
+    roadie.add_action("session_killed", partial(_cancel, roadie))
 
 
 def _sleep(roadie: Roadie, use: ToolUse) -> str:
@@ -50,9 +50,9 @@ def _wake_early(roadie: Roadie, message: Message) -> None:
         Line.insert(session_id=message.session_id, speaker="Roadie", text=text, is_unseen=True).execute()
 
 
-def _cancel(roadie: Roadie, place: Place) -> None:
+def _cancel(roadie: Roadie, session: Session) -> None:
     def store() -> None:
-        for task in list(Task.select().where(Task.at(place) & (Task.sleeper != ""))):
+        for task in list(Task.select().where(Task.sleeper == session.id)):
             book.remove(roadie, task)
 
     roadie.database.run(store)
