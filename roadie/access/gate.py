@@ -97,7 +97,8 @@ class Gate:
         """If a filter fails, what the file says: enough to place a message whose sender will be told so."""
         try:
             return self.resolve(place)
-        except Undecided:
+        except Undecided as error:
+            log.warning("not answering in %s, because %s", place, error)
             channel = self._platforms[place.platform].channel(place.channel)
             return self.channel_file.policies.resolve(place, channel, self.is_ours(place))
 
