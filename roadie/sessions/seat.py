@@ -108,13 +108,6 @@ class Seat:
         """
         try:
             grant = self.workshop.gate.check(message.actor, self.session.place)
-        except RoadieError:
-            self.refuse(message)
-            return None
-        refusal = Spender(self.session, grant).refusal(self.workshop.hooks)
-        if refusal and message in self.waiting:
-            self.turn_away([message], refusal.text, buttons=refusal.buttons)
-        return None if refusal else grant
         except Unverified:
             self._unverified_since = self._unverified_since or time.monotonic()
             if time.monotonic() - self._unverified_since > VERIFY_PATIENCE_S and message in self.waiting:
@@ -126,7 +119,10 @@ class Seat:
             self.refuse(message)
             return None
         self._unverified_since = 0
-        return grant
+        refusal = Spender(self.session, grant).refusal(self.workshop.hooks)
+        if refusal and message in self.waiting:
+            self.turn_away([message], refusal.text, buttons=refusal.buttons)
+        return None if refusal else grant
 
     def refuse(self, message: Message) -> None:
         if message in self.waiting:  # It may have left the queue while the decision was awaited.
