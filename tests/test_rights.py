@@ -33,6 +33,7 @@ CHAT = {
     "credentials list --pool shared": "admin",
     "connect": "sessions",
     "usage": "sessions",
+    "account": "sessions",
 }
 # Each is harmless where it is allowed, since it lacks something. `stop` and `restart` are only ever refused here.
 SHELL = {

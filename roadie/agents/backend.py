@@ -7,6 +7,7 @@ from typing import Any, Literal, Protocol
 
 from roadie.agents.events import Event, Question, ToolCall, ToolKind, Usage
 from roadie.agents.logins import Guide, Provider
+from roadie.agents.routing import ModelRequest, Pool, Route, Router
 from roadie.errors import RoadieError
 
 
@@ -47,6 +48,8 @@ class SessionSpec:
     """Whether the project's own code loads. None leaves it to the agent's saved decision."""
     owner: str = ""
     """The pool that pays, unless that is the shared one. Different owners never share a process."""
+    pool: Pool | None = None
+    """With one, the agent uses no login of its own, and has each request to a model routed."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -123,6 +126,9 @@ class Supervisor(Protocol):
     def use_tool(self, call_id: str, name: str, arguments: Mapping[str, Any]) -> str:
         """Run one of the spec's tools, likewise. A `RoadieError` is the tool's failure, in words for the model."""
 
+    def route(self, request: ModelRequest) -> Route | None:
+        """A `Router`, asked likewise before each attempt at a request to a model, if the spec has a pool."""
+
     def ask(self, question: Question) -> tuple[str, ...]:
         """Wait, likewise, for the options chosen or the text written. Empty if there is no answer."""
 
@@ -162,6 +168,8 @@ class Backend(ABC):
     id: str
     about = ""
     """The agent's version and where it is, known once it has started."""
+    takes_accounts = False
+    """Whether it honours a spec's `pool`."""
 
     @abstractmethod
     def start(self) -> None:
@@ -191,7 +199,9 @@ class Backend(ABC):
         """Copy a session, which may be running, up to a point or whole. Empty if there is nothing to copy."""
 
     @abstractmethod
-    def complete(self, spec: SessionSpec, text: str, most_tokens: int, timeout_s: float) -> tuple[str, Usage]:
+    def complete(
+        self, spec: SessionSpec, text: str, most_tokens: int, timeout_s: float, router: Router
+    ) -> tuple[str, Usage]:
         """One answer from the spec's model to its instructions and `text` alone: no tools and no history."""
 
     def providers(self) -> list[Provider]:

@@ -80,6 +80,9 @@ class Usage:
     cache_write_tokens: int = 0
     cost: float = 0
     """In US dollars; nothing if the model has no price."""
+    account: str = ""
+    pool: str = ""
+    """The account that paid, and its pool; both empty for the agent's own login."""
 
     @property
     def tokens(self) -> int:

@@ -18,6 +18,7 @@ from roadie.agents.backend import (
     SessionSpec,
     Supervisor,
 )
+from roadie.agents.routing import Router
 from roadie.errors import RoadieError
 
 
@@ -44,7 +45,9 @@ class TextBackend(Backend):
     def fork(self, spec: SessionSpec, native_id: str, point: str) -> str:
         return ""
 
-    def complete(self, spec: SessionSpec, text: str, most_tokens: int, timeout_s: float) -> tuple[str, events.Usage]:
+    def complete(
+        self, spec: SessionSpec, text: str, most_tokens: int, timeout_s: float, router: Router
+    ) -> tuple[str, events.Usage]:
         raise AgentError(f"The backend {self.id} only answers prompts.")
 
     def process_ids(self) -> list[int]:

@@ -41,6 +41,8 @@ Environment:
   ROADIE_SERVICE_TOKEN         The bearer token for /roadie/send, which is off without one.
   ROADIE_PI_BIN                The pi program, else the private one, else the one on PATH.
   ROADIE_PI_MODEL              The model for channels that name none, as PROVIDER/MODEL.
+  ROADIE_CREDENTIALS           Whose accounts pay: global, per-person or per-person-fallback.
+  ROADIE_THREAD_BILLING        Who pays in a shared thread: owner, the default, or speaker.
   ROADIE_PI_SESSION_DIR        Where Pi keeps session files, else its usual place.
   ROADIE_PI_SESSIONS_PER_HOST  How many sessions share one Pi process, else 250.
 

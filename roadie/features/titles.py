@@ -39,11 +39,12 @@ def _name(roadie: Roadie, context: TurnContext) -> None:
     roadie.database.soon(lambda: session.save(only=[Session.is_titled]))
     model = workshop.title_model or (turn.view.progress.model if turn else session.last_model)
     spec, task = SessionSpec(context.directory, INSTRUCTIONS, model), workshop.redact(context.text)[:MOST_CHARACTERS]
+    spec, router = conversation.payer.adapt(spec), partial(conversation.payer.route, is_aside=True)
     try:
         spender = Spender(session, roadie.gate.check(context.actor, session.place), context.turn_id)
         if refusal := spender.refusal(workshop.hooks):
             raise RoadieError(refusal.text)
-        answer, usage = workshop.backends[session.backend].complete(spec, task, MOST_TOKENS, TIMEOUT_S)
+        answer, usage = workshop.backends[session.backend].complete(spec, task, MOST_TOKENS, TIMEOUT_S, router)
         spender.spend(workshop.hooks, replace(usage, purpose="title"))
         first_line = workshop.redact(well_formed(answer)).strip().partition("\n")[0]
         if title := one_line(first_line.strip('#*"“” \r'), TITLE_LENGTH):

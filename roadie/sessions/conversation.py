@@ -16,6 +16,7 @@ from roadie.promise import Promise
 from roadie.replies import posts
 from roadie.sessions import folders
 from roadie.sessions.context import Workshop
+from roadie.sessions.paying import Payer
 from roadie.sessions.seat import Seat
 from roadie.sessions.turn import Turn
 from roadie.store.database import StorageFailure
@@ -50,6 +51,10 @@ class Conversation:
     @property
     def turn(self) -> Turn | None:
         return self._seat.turn
+
+    @property
+    def payer(self) -> Payer:
+        return self._seat.payer
 
     def enqueue(self, message: Message) -> None:
         if self._is_closed:  # It came just after a `kill`, so it is no part of what was stopped.

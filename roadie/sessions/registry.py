@@ -20,6 +20,7 @@ from roadie.sessions.context import Workshop
 from roadie.sessions.conversation import Conversation, opening_key
 from roadie.sessions.inbox import UNSETTLED, Arrival, Settlement, new_id
 from roadie.sessions.interruption import Interruption
+from roadie.sessions.paying import PayerContext, payer_for
 from roadie.sessions.profiles import spec_for
 from roadie.store.models import Message, Outcome, Run, Session, Stage
 from roadie.wording import one_line
@@ -105,7 +106,9 @@ class Sessions:
     def prepare(self, policy: Policy) -> str:
         """Get ready for a project's next session. Returns what would keep it from working, such as a missing login."""
         policy = self.workshop.gate.with_sandbox_default(policy)
-        return next(iter(self.workshop.backends.values())).prepare(spec_for(self.workshop, policy))
+        backend = next(iter(self.workshop.backends.values()))
+        payer = payer_for(self.workshop, PayerContext(backend.id))
+        return backend.prepare(payer.adapt(spec_for(self.workshop, policy)))
 
     def recover(self) -> None:
         """Take up the runs and the queues that the last process left."""

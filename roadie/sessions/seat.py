@@ -15,12 +15,14 @@ from gevent.queue import Queue
 from roadie.access.gate import Grant, Unverified
 from roadie.agents import events
 from roadie.agents.backend import AgentSession, SessionSpec, Verdict
+from roadie.agents.routing import ModelRequest, Route
 from roadie.chat.types import Button, Content
 from roadie.errors import RoadieError
 from roadie.sessions import attachments, prompts
 from roadie.sessions.context import Workshop
 from roadie.sessions.inbox import Settlement
 from roadie.sessions.metering import Spender
+from roadie.sessions.paying import Payer
 from roadie.sessions.requests import Ask
 from roadie.sessions.tools import ToolUse
 from roadie.store.models import Line, Message, Outcome, Session
@@ -45,6 +47,8 @@ class Seat:
         self.last_spender: Spender | None = None
         """Who is charged for what the agent uses between turns."""
         self.agent: AgentSession | None = None
+        self.payer = Payer()
+        """That of the latest turn that had messages."""
         self.instructions: dict[object, str] = {}
         """The system prompts worked out so far, by what went into them."""
         self._spec: SessionSpec | None = None
@@ -67,6 +71,9 @@ class Seat:
         if not (turn := self.turn):
             raise RoadieError("No turn is running.")
         return turn.tool(name).run(ToolUse(turn, arguments, call_id))
+
+    def route(self, request: ModelRequest) -> Route | None:
+        return self.payer.route(request, is_aside=not self._turn_by_now())
 
     def ask(self, question: events.Question) -> tuple[str, ...]:
         turn = self._turn_by_now()

@@ -8,6 +8,7 @@ from typing import Any
 from roadie import limits
 from roadie.agents import events
 from roadie.agents.backend import AgentSession, Prompt, Verdict
+from roadie.agents.routing import ModelRequest, Route
 from roadie.errors import RoadieError
 from roadie.promise import Promise
 from roadie.redaction import well_formed
@@ -102,6 +103,9 @@ class Subagent:
 
     def use_tool(self, call_id: str, name: str, arguments: Mapping[str, Any]) -> str:
         return self._use.turn.tool(name).run(ToolUse(self._use.turn, arguments, call_id, self._callers))
+
+    def route(self, request: ModelRequest) -> Route | None:
+        return self._use.turn.payer.route(request)
 
     def ask(self, question: events.Question) -> tuple[str, ...]:
         answer = self._use.turn.ask(Ask(question))

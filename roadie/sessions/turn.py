@@ -29,6 +29,7 @@ from roadie.sessions.context import TurnContext
 from roadie.sessions.inbox import Settlement, new_id
 from roadie.sessions.interruption import Interruption
 from roadie.sessions.metering import Spender
+from roadie.sessions.paying import PayerContext, payer_for
 from roadie.sessions.permits import Permits
 from roadie.sessions.profiles import Profile, ProfileContext, instructions_for, profile_for, spec_for
 from roadie.sessions.requests import Answer, Ask
@@ -59,6 +60,7 @@ class Turn:
         self.afterword: list[Post] = []
         """What to post under the answer, if the turn completes."""
         self._tools = workshop.tools
+        self.payer = seat.payer
         self._token = ""
         self._agent: AgentSession | None = None if messages else seat.agent
         self._is_responding = False
@@ -160,7 +162,9 @@ class Turn:
         if (key := (context, profile.instructions)) not in known:
             known[key] = instructions_for(self._workshop, profile, context)
         tools = tuple(tool.spec for tool in self._tools.values())
-        return replace(spec_for(self._workshop, policy, profile, known[key]), tools=tools)
+        spec = self.payer.adapt(replace(spec_for(self._workshop, policy, profile, known[key]), tools=tools))
+        self.payer.begin(spec)
+        return spec
 
     def tool(self, name: str) -> BridgeTool:
         if name not in self._tools:
@@ -222,6 +226,8 @@ class Turn:
             if self.profile.problem:
                 raise RoadieError(self.profile.problem)
             self._tools = self._workshop.hooks.filter("turn_tools", self._tools, self)
+            billed = PayerContext(self.session.backend, self.grants[0], self.session)
+            self.payer = self._seat.payer = payer_for(self._workshop, billed)
             self.spec = self.spec_with(self.profile)
             try:
                 agent = self._seat.open_agent(self.spec)
@@ -339,6 +345,9 @@ class Turn:
                 continue
             if not grant:
                 self._may_steer = False  # The host's filters are failing. It is tried again after this turn.
+                return
+            if not self.payer.covers(grant):
+                self._may_steer = False  # Someone else pays for it, so it gets a turn of its own.
                 return
             if (sections := self._sections_to_steer(message, grant)) is None:
                 return

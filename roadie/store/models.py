@@ -312,6 +312,16 @@ class Rotation(Row):
     """As `provider/model`, in the order to try them."""
 
 
+class Billing(Row):
+    """How a session is paid for."""
+
+    session_id = TextField(primary_key=True)
+    pool = TextField(default="")
+    """The one that paid last."""
+    pinned = TextField(default="")
+    """The id of the only account that it may use."""
+
+
 class Pairing(Row):
     """Someone who has sent a code from `roadie pair`."""
 

@@ -50,11 +50,14 @@ class Hold:
 class Failure:
     status: int
     message: str
+    retry_after: str = ""
 
 
 class Request:
-    def __init__(self, body):
+    def __init__(self, body, key=""):
         self.body = body
+        self.key = key
+        self.model = body.get("model")
         self.messages = body["messages"]
         self.system = "\n".join(_text(it) for it in self.messages if it["role"] in ("system", "developer"))
         self.prompts = [_text(it) for it in self.messages if it["role"] == "user"]
@@ -84,9 +87,12 @@ class ScriptedModel(LoopServer):
         self.title = ""
         """The step that answers them. An empty title leaves the thread's name as it is."""
         self.fallback = lambda request: f"echo: {request.said}"
+        self.refusals = {}
+        """By key, the Failures that its next requests get."""
         self._scripts = {}
         self._call_ids = itertools.count(1)
         self.app.router.add_post("/v1/chat/completions", self._complete)
+        self.app.router.add_get("/v1/models", self._list)
 
     def forget(self):
         self.requests, self.titles, self._scripts = [], [], {}
@@ -119,20 +125,27 @@ class ScriptedModel(LoopServer):
         return f"the model heard: {[said[:80] for said in self.heard[-10:]]}"
 
     def _parts(self, request):
+        if self.refusals.get(request.key) and not request.is_for_title:
+            return [self.refusals[request.key].pop(0)]
         script = next((steps for word, steps in reversed(self._scripts.items()) if word in request.said), None)
         step = self.fallback if script is None else script[min(request.step, len(script) - 1)]
         step = self.title if request.is_for_title else step
         step = step(request) if callable(step) else step
         return step if isinstance(step, list) else [step]
 
+    async def _list(self, _):
+        return web.json_response({"object": "list", "data": [{"id": "listed", "object": "model"}]})
+
     async def _complete(self, http):
         with contextlib.suppress(ConnectionError):
-            request = Request(await http.json())
+            request = Request(await http.json(), http.headers.get("Authorization", "").removeprefix("Bearer "))
             (self.titles if request.is_for_title else self.requests).append(request)
             self.changed()
             parts = self._parts(request)
             if isinstance(parts[0], Failure):
-                return web.json_response({"error": {"message": parts[0].message}}, status=parts[0].status)
+                headers = {"Retry-After": parts[0].retry_after} if parts[0].retry_after else {}
+                body = {"error": {"message": parts[0].message}}
+                return web.json_response(body, status=parts[0].status, headers=headers)
             response = web.StreamResponse(headers={"Content-Type": "text/event-stream"})
             await response.prepare(http)
             await self._stream(response, parts, prompt_tokens=http.content_length // 4)

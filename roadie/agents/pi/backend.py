@@ -16,9 +16,11 @@ from gevent.pool import Group
 from roadie.agents import events
 from roadie.agents.backend import AgentError, AgentSession, Backend, Glance, McpServer, Offer, SessionSpec, Supervisor
 from roadie.agents.logins import Guide, Provider
-from roadie.agents.pi import logins, program, resources, translate
+from roadie.agents.pi import logins, program, resources
+from roadie.agents.pi.errand import Errand
 from roadie.agents.pi.host import Host, HostSettings
 from roadie.agents.pi.session import PiSession
+from roadie.agents.routing import Router
 from roadie.errors import UsageError
 
 CRASHES_BEFORE_ISOLATION = 2
@@ -49,6 +51,7 @@ class _Spare:
 
 class Pi(Backend):
     id = "pi"
+    takes_accounts = True
 
     def __init__(self, settings: PiSettings) -> None:
         self._settings = settings
@@ -111,7 +114,7 @@ class Pi(Backend):
         if replaced and replaced.session is not session:
             replaced.session.close()
         session.warm()
-        return "" if session.details["usable"] else self._login_help(session)
+        return "" if session.details["usable"] or spec.pool else self._login_help(session)
 
     def offer(self, spec: SessionSpec) -> Offer:
         session = self._open(spec, "")
@@ -133,10 +136,10 @@ class Pi(Backend):
         arguments = {"file": native_id, "cwd": spec.directory, "sessionDir": self._settings.session_dir, "point": point}
         return str(self._host_for(spec).begin("fork", **arguments).outcome().get("file", ""))
 
-    def complete(self, spec: SessionSpec, text: str, most_tokens: int, timeout_s: float) -> tuple[str, events.Usage]:
-        request = {"model": spec.model, "instructions": spec.instructions, "text": text}
-        answer = self._host_for(spec).begin("complete", maxTokens=most_tokens, timeoutMs=timeout_s * 1000, **request)
-        return str(answer.outcome()["text"]), translate.usage(answer.outcome())
+    def complete(
+        self, spec: SessionSpec, text: str, most_tokens: int, timeout_s: float, router: Router
+    ) -> tuple[str, events.Usage]:
+        return Errand(self._host_for(spec), spec, router).complete(text, most_tokens, timeout_s)
 
     def providers(self) -> list[Provider]:
         return logins.providers(self._host_for(SessionSpec("/", "")))
@@ -198,6 +201,8 @@ class Pi(Backend):
         return host
 
     def _login_help(self, session: PiSession) -> str:
+        if session.spec.pool:
+            return "No model is chosen, and the pool's accounts have no default. Choose one with `model`."
         host = self._settings.host
         model = session.model if session.model and not session.model.startswith("unknown/") else "any model"
         return (

@@ -1,12 +1,14 @@
 """What a session waits for Roadie to answer: permissions, Roadie's own tools and extensions' dialogs."""
 
 import logging
+from collections.abc import Callable
 
 import gevent
 
 from roadie.agents.backend import SessionSpec, Supervisor
 from roadie.agents.pi import translate
 from roadie.agents.pi.host import Host, Json
+from roadie.agents.pi.routing import Routing
 from roadie.errors import OWN_FAULT, RoadieError
 
 log = logging.getLogger(__name__)
@@ -16,18 +18,22 @@ class Questions:
     def __init__(self, host: Host, spec: SessionSpec) -> None:
         self._host = host
         self._spec = spec
+        self.routing = Routing(host)
         self._open: dict[int, gevent.Greenlet[..., None]] = {}
 
     def __len__(self) -> int:
         return len(self._open)
 
     def take(self, record: Json, supervisor: Supervisor | None) -> None:
+        self.answer_with(record, lambda: self._answer(record, supervisor) if supervisor else {})
+
+    def answer_with(self, record: Json, decide: Callable[[], Json]) -> None:
         """Pi is answered exactly once. To an empty answer it refuses the call or cancels the dialog."""
         number, answer = record["question"], {}
 
         def work() -> None:
             try:
-                answer.update(self._answer(record, supervisor) if supervisor else {})
+                answer.update(decide())
             except RoadieError as error:
                 answer.update(error=str(error), reason=str(error))
             except Exception:
@@ -57,6 +63,8 @@ class Questions:
             return {"text": supervisor.use_tool(record["toolCallId"], record["name"], record["args"])}
         if record["type"] == "step":
             return {"reason": supervisor.halt_reason()}
+        if record["type"] == "route":
+            return self.routing.answer(record, supervisor.route)
         if record["type"] == "dialog":
             values = supervisor.ask(translate.question(record))
             return {"value": values[0] == translate.YES if record.get("confirm") else values[0]} if values else {}

@@ -11,9 +11,12 @@ import { readFile } from "node:fs/promises";
 import { join } from "node:path";
 import { setImmediate } from "node:timers/promises";
 import { pathToFileURL } from "node:url";
+import * as ai from "@earendil-works/pi-ai/compat";
 import * as pi from "@earendil-works/pi-coding-agent";
 
 type Json = Record<string, any>;
+type Model = ai.Model<ai.Api>;
+type Pool = { providers: string[]; endpoints: string[]; rotation: string[] };
 type Open = { session: pi.AgentSession; running: boolean; input: Promise<unknown> };
 
 const sessions = new Map<number, Open>();
@@ -183,11 +186,123 @@ function inOrder<Result>(open: Open, work: () => Promise<Result>): Promise<Resul
 	return (open.input = open.input.then(work, work));
 }
 
-async function resolve(model: string) {
-	const modelRuntime = await (models ??= sharedModels());
-	const chosen = model ? pi.resolveCliModel({ cliModel: model, modelRuntime }) : undefined;
-	if (chosen?.error) throw new Error(chosen.error);
+function resolve(modelRuntime: pi.ModelRuntime, name: string, pool?: Pool): { model?: Model; thinkingLevel?: pi.AgentSession["thinkingLevel"] } {
+	const [, provider, id] = /^([^/]+)\/(.+)$/.exec(name) ?? [];
+	if (pool?.endpoints.includes(provider?.toLowerCase())) {
+		return { model: modelRuntime.getModel(provider, id) ?? { ...UNLISTED_MODEL, provider, id, name: id } };
+	}
+	const chosen = pi.resolveCliModel({ cliModel: name, modelRuntime });
+	if (chosen.error) throw new Error(chosen.error);
 	return chosen;
+}
+
+const UNLISTED_MODEL: Omit<Model, "provider" | "id" | "name"> = {
+	api: "openai-completions",
+	baseUrl: "",
+	reasoning: false,
+	input: ["text"],
+	cost: { input: 0, output: 0, cacheRead: 0, cacheWrite: 0 },
+	contextWindow: 128_000,
+	maxTokens: 16_384,
+};
+
+const nameOf = (model: Model) => `${model.provider}/${model.id}`;
+
+/** The same runtime, but for these methods, which its other methods then call too. */
+const overlay = (runtime: pi.ModelRuntime, own: Partial<pi.ModelRuntime>) =>
+	new Proxy(runtime, { get: (target, name) => Reflect.get(Object.hasOwn(own, name) ? own : target, name) });
+
+/** One attempt. The secret goes in as the request's own key, which Pi neither stores nor resolves. */
+async function attempt(runtime: pi.ModelRuntime, model: Model, route: Json, context: ai.Context, options: ai.SimpleStreamOptions) {
+	if (route.baseUrl) {
+		const compat = model.api === UNLISTED_MODEL.api ? model.compat : undefined;
+		const there = { ...model, api: UNLISTED_MODEL.api, baseUrl: route.baseUrl, headers: undefined, compat } as Model;
+		return ai.openAICompletionsApi().streamSimple(there, ai.normalizeContext(context), { ...options, apiKey: route.key });
+	}
+	const ways = runtime.getProvider(model.provider)?.auth;
+	if (route.key && ways?.apiKey) return runtime.streamSimple(model, context, { ...options, apiKey: route.key });
+	if (route.key || !ways?.oauth) throw new Error(`${model.provider} does not take this kind of account.`);
+	const auth = await ways.oauth.toAuth(route.credential);
+	return overlay(runtime, { getAuth: async () => ({ auth }) }).streamSimple(model, context, { ...options, apiKey: auth.apiKey });
+}
+
+/** Try what Roadie names until it names nothing more. Tools run only after a whole answer, so none is repeated. */
+async function* routed(sid: number, runtime: pi.ModelRuntime, choices: Model[], context: ai.Context, options: ai.SimpleStreamOptions = {}) {
+	const windows = Object.fromEntries(choices.map((it) => [nameOf(it), it.contextWindow]));
+	const tokens = choices.length > 1 ? contextTokens(context) : 0;
+	const failures: Json[] = [];
+	let failed: (ai.AssistantMessageEvent & { type: "error" }) | undefined;
+	let hasStarted = false;
+	for (;;) {
+		const route = await ask(sid, "route", { windows, tokens, failures }, options.signal);
+		const model = choices.find((it) => nameOf(it) === route.model);
+		if (!model) {
+			if (!failed || route.error || options.signal?.aborted) throw new Error(route.error ?? "Stopped.");
+			// Pi compacts after an overflow only if it came from the session's own model.
+			const { agent } = sessions.get(sid)?.session ?? {};
+			const last = failures.at(-1)!;
+			if (agent && last.isOverflow && choices.length > 1) agent.state.model = choices.find((it) => nameOf(it) === last.model)!;
+			yield failed;
+			return;
+		}
+		let heard = {};
+		const watched: typeof fetch = async (...args) => {
+			const response = await fetch(...args);
+			heard = { status: response.status, retryAfter: response.headers.get("retry-after") };
+			return response;
+		};
+		const maxTokens = options.maxTokens && Math.min(options.maxTokens, model.maxTokens);
+		const once = { ...options, maxTokens, maxRetries: 0, fetch: model.api === "bedrock-converse-stream" ? undefined : watched };
+		failed = undefined;
+		for await (const event of await attempt(runtime, model, route, context, once)) {
+			if (event.type === "error" && event.reason === "error") failed = event;
+			else if (event.type !== "start" || !hasStarted) yield event;
+			hasStarted ||= event.type === "start";
+		}
+		if (!failed) return;
+		// A provider may quote the key, and Pi writes errors to the session's file.
+		const secret = route.key ?? route.credential.access;
+		const said = failed.error.errorMessage ?? "";
+		const message = (failed.error.errorMessage = secret.length < 8 ? said : said.replaceAll(secret, "[redacted]"));
+		failures.push({ account: route.account, model: route.model, message, isOverflow: ai.isContextOverflow(failed.error), ...heard });
+	}
+}
+
+/** The last count that a provider gave, unless a summary is newer, and an estimate for what has come since. */
+function contextTokens({ messages }: ai.Context) {
+	let [tokens, newest] = [0, 0];
+	for (const message of messages) {
+		const counted = message.role === "assistant" && message.timestamp >= newest && pi.calculateContextTokens(message.usage);
+		tokens = counted || tokens + pi.estimateTokens(message);
+		newest = Math.max(newest, message.timestamp);
+	}
+	return tokens;
+}
+
+/** A session's models. With a pool, Pi's own logins are out of its reach and Roadie routes every request. */
+async function modelsFor(sid: number, pool?: Pool) {
+	const runtime = await (models ??= sharedModels());
+	let rotation: Model[] = [];
+	const modelRuntime: pi.ModelRuntime = !pool
+		? runtime
+		: overlay(runtime, {
+				hasConfiguredAuth: (provider) => [...pool.providers, ...pool.endpoints].includes(provider.toLowerCase()),
+				checkAuth: async () => ({ type: "api_key" }),
+				getAuth: async () => undefined,
+				getAvailable: async () => modelRuntime.getAvailableSnapshot(),
+				getAvailableSnapshot: () => runtime.getModels().filter((it) => modelRuntime.hasConfiguredAuth(it.provider)),
+				streamSimple(model, context, options) {
+					const choices = rotation.some((it) => nameOf(it) === nameOf(model)) ? rotation : [model];
+					return ai.lazyStream(model, async () => routed(sid, runtime, choices, context, options), undefined, options?.signal);
+				},
+			});
+	/** Pi sizes a session by its model, so a rotation's is the widest. */
+	const choose = (name: string): ReturnType<typeof resolve> => {
+		rotation = pool?.rotation.map((it) => resolve(modelRuntime, it, pool).model!) ?? [];
+		if (rotation.length) return { model: rotation.reduce((widest, it) => (it.contextWindow > widest.contextWindow ? it : widest)) };
+		return resolve(modelRuntime, name, pool);
+	};
+	return { modelRuntime, choose };
 }
 
 /** Pi does not export its MCP client, so that is loaded from Pi's own folder, and only when a server is asked. */
@@ -277,7 +392,7 @@ const calls: Record<string, (call: Json) => unknown> = {
 
 	answer: ({ question, answer }) => questions.get(question)?.(answer),
 
-	async open({ sid, cwd, file, sessionDir, model, thinking, instructions, resources, tools, trust }) {
+	async open({ sid, cwd, file, sessionDir, model, thinking, instructions, resources, tools, trust, pool }) {
 		const sessionManager = file
 			? existsSync(file) && pi.SessionManager.open(file, undefined, cwd)
 			: pi.SessionManager.create(cwd, sessionDir);
@@ -288,10 +403,11 @@ const calls: Record<string, (call: Json) => unknown> = {
 		const trusted = pi.hasTrustRequiringProjectResources(cwd) && (trust ?? saved.get(cwd)) === true;
 		const settingsManager = pi.SettingsManager.create(cwd, agentDir, { projectTrusted: trusted });
 		const own = (paths: string[]) => (trusted ? [] : paths.map((path) => join(cwd, path)));
+		const { modelRuntime, choose } = await modelsFor(sid, pool);
 		const services = await pi.createAgentSessionServices({
 			cwd,
 			settingsManager,
-			modelRuntime: await (models ??= sharedModels()),
+			modelRuntime,
 			resourceLoaderOptions: {
 				noThemes: true,
 				additionalSkillPaths: own(resources.skills),
@@ -305,7 +421,7 @@ const calls: Record<string, (call: Json) => unknown> = {
 				],
 			},
 		});
-		const chosen = await resolve(model);
+		const chosen = choose(model);
 		const usual = file ? await afresh(services, chosen?.model) : undefined;
 		const { session } = await pi.createAgentSessionFromServices({
 			services,
@@ -325,7 +441,7 @@ const calls: Record<string, (call: Json) => unknown> = {
 		return {
 			file: session.sessionFile,
 			model: session.model && `${session.model.provider}/${session.model.id}`,
-			usable: !!session.model && services.modelRuntime.hasConfiguredAuth(session.model.provider),
+			usable: !!session.model && (modelRuntime.hasConfiguredAuth(session.model.provider) || !!(pool && chosen.model)),
 			trusted,
 			broken: services.resourceLoader.getExtensions().errors,
 		};
@@ -405,12 +521,19 @@ const calls: Record<string, (call: Json) => unknown> = {
 		return { file: copy && existsSync(copy) ? copy : undefined };
 	},
 
-	async complete({ model, instructions, text, maxTokens, timeoutMs }) {
-		const chosen = (await resolve(model))?.model;
+	async refresh({ provider, credential }) {
+		const oauth = (await models)?.getProvider(provider)?.auth.oauth;
+		if (!oauth) throw new Error(`Pi has no sign-in for ${provider}.`);
+		return { ...(await oauth.refresh(credential, AbortSignal.timeout(15_000))), type: "oauth" };
+	},
+
+	async complete({ sid, pool, model, instructions, text, maxTokens, timeoutMs }) {
+		const { modelRuntime, choose } = await modelsFor(sid, pool);
+		const chosen = choose(model).model;
 		if (!chosen) throw new Error(`There is no model ${model}.`);
 		const messages = [{ role: "user" as const, content: text, timestamp: Date.now() }];
 		const options = { maxTokens, signal: AbortSignal.timeout(timeoutMs) };
-		const answer = await (await models)?.completeSimple(chosen, { systemPrompt: instructions, messages }, options);
+		const answer = await modelRuntime.completeSimple(chosen, { systemPrompt: instructions, messages }, options);
 		if (answer?.errorMessage) throw new Error(answer.errorMessage);
 		const said = answer?.content.map((part) => (part.type === "text" ? part.text : "")).join("");
 		return { text: said, provider: answer?.provider, model: answer?.model, usage: answer?.usage };

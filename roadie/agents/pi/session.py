@@ -18,7 +18,7 @@ from roadie.agents.backend import (
     SessionSpec,
     Supervisor,
 )
-from roadie.agents.pi import translate
+from roadie.agents.pi import routing, translate
 from roadie.agents.pi.host import Host, Json
 from roadie.agents.pi.questions import Questions
 from roadie.wording import duration
@@ -47,6 +47,7 @@ class PiSession(AgentSession):
         self._untaken: deque[int] = deque()
         self._ending = events.Ended("completed")
         self._is_aborting = False
+        self._is_in_step = False
         self._compacting: object = None
         self._compaction_deadline: object = None
         self._questions = Questions(host, spec)
@@ -69,6 +70,7 @@ class PiSession(AgentSession):
                 tools=list(map(asdict, spec.tools)),
                 resources=RESOURCES,
                 trust=spec.trust,
+                pool=routing.pool_of(spec),
             )
             opening.wait(OPEN_TIMEOUT_S)
             while not opening.ready() and self._questions:  # A person may take hours over an extension's dialog.
@@ -204,7 +206,15 @@ class PiSession(AgentSession):
                 self._report(events.Started())
             case "message_start" if record["role"] == "user" and self._untaken:
                 self._take(self._untaken[0], record["point"] or "")
+            case "message_start":
+                self._is_in_step = record["role"] == "assistant"
+            case "route":
+                if record["failures"] and self._is_in_step:  # What the failed attempt has said no longer counts.
+                    self._report(events.Retrying(record["failures"][-1]["message"]))
+                    self._report(events.Responding())
+                self._questions.take(record, self._supervisor)
             case "message_end":
+                self._is_in_step = False
                 self._ending = translate.ending(record)
             case "compaction_start":
                 self._limit_compaction()
@@ -254,6 +264,8 @@ class PiSession(AgentSession):
         self._report(ending)
 
     def _report(self, event: events.Event) -> None:
+        if isinstance(event, events.Usage):
+            event = self._questions.routing.billed(event)
         if self._supervisor:
             self._supervisor.report(event)
 

@@ -16,7 +16,7 @@ YES = "Yes"
 _WEB = re.compile(r"web|fetch")  # Pi has no such tools of its own. These are the usual names in extensions.
 _ADVICE = {
     r"No API key|Authentication failed": "Run `pi` on the host to log in.",
-    r"\b40[13]\b|unauthori[sz]ed|invalid.{0,12}key": "The provider refused the login: check Pi's key or log in again.",
+    r"\b40[13]\b|unauthori[sz]ed|invalid.{0,12}key": "The provider refused the login: check the key or log in again.",
     r"\b429\b|rate.?limit|quota": "The model's rate limit or quota is used up. Write again in a while.",
     r"context.{0,20}(overflow|length|window)|too long": "The session is too long for the model. Restart with `.new`.",
 }

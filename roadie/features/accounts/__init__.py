@@ -1,7 +1,18 @@
 """Pools of accounts: who pays for a model, and with which key."""
 
-from roadie.plugin import Roadie
+from functools import partial
+
+from roadie.features.accounts import pinning
+from roadie.features.accounts.billing import Terms
+from roadie.features.accounts.book import Book
+from roadie.features.accounts.purse import Treasury
+from roadie.plugin import Command, Roadie
 
 
 def register(roadie: Roadie) -> None:
-    pass
+    workshop = roadie.workshop
+    treasury = Treasury(workshop, Book(workshop), Terms.of(workshop.options))
+    roadie.add_filter("payer", treasury.payer)
+    roadie.add_action("accounts_changed", lambda _: treasury.book.load())
+    summary = "Show the accounts that may pay for this session, or pin one"
+    roadie.add_command(Command("account", summary, partial(pinning.account, treasury), argument="id"))

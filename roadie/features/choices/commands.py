@@ -19,6 +19,7 @@ from roadie.features.choices.store import EVERYWHERE, Choices
 from roadie.operations import send
 from roadie.plugin import Answer, Call, Command, Roadie
 from roadie.sessions.backends import backend_for
+from roadie.sessions.paying import PayerContext, payer_for
 from roadie.sessions.profiles import Profile, ProfileContext, profile_for, spec_for
 from roadie.store.models import Session
 from roadie.wording import code, literal, one_line
@@ -126,11 +127,13 @@ class Commands:
         # The list of models must not depend on the current one, which may be gone.
         profile = Profile(model=self._profile(grant, session).model if key == "thinking" else "")
         backend = self._workshop.backends[session.backend if session else backend_for(self._workshop, grant)]
-        offer = backend.offer(spec_for(self._workshop, grant.policy, profile))
+        payer = payer_for(self._workshop, PayerContext(backend.id, grant, session))
+        offer = backend.offer(payer.adapt(spec_for(self._workshop, grant.policy, profile)))
         if key == "thinking":
             return dict.fromkeys(offer.thinking_levels, "")
+        models = [*payer.more_models(), *offer.models]
         context = SpeakerContext.of(grant, session.id if session else "")
-        return dict.fromkeys(self._workshop.hooks.filter("agent_providers", list(offer.models), context), "")
+        return dict.fromkeys(self._workshop.hooks.filter("agent_providers", models, context), "")
 
     def _menu(self, key: str, scope: str, grant: Grant, position: str = "") -> Content:
         current = _shown(key, self._profile(grant, self._session(scope, grant)))
@@ -155,7 +158,8 @@ class Commands:
             self._roadie.database.soon(partial(session.save, only=[Session.last_model]))
         if scope != "session":
             spec = spec_for(self._workshop, grant.policy, self._profile(replace(grant, place=place.parent), None))
-            gevent.spawn(next(iter(self._workshop.backends.values())).prepare, spec)
+            backend = next(iter(self._workshop.backends.values()))
+            gevent.spawn(backend.prepare, payer_for(self._workshop, PayerContext(backend.id)).adapt(spec))
         said = f"The {NOUNS[key]} {SCOPES[scope]} is {f'now {code(value)}' if value else 'cleared'}."
         if profile.problem:
             return f"{said}\n⚠️ {profile.problem}"

@@ -17,6 +17,7 @@ from roadie.agents.processes import ProcessLedger
 from roadie.errors import RoadieError
 from roadie.findings import Finding, from_error, ok, warning
 from roadie.service import catalogue
+from roadie.service.checks import pools
 from roadie.service.settings import Settings
 
 REINSTALL = "Install the agent again with `roadie backend install`."
@@ -39,6 +40,9 @@ class _Bystander:
     def ask(self, *_: object) -> tuple[str, ...]:
         return ()
 
+    def route(self, *_: object) -> None:
+        return None
+
     def permit(self, call: events.ToolCall) -> Verdict:
         return Verdict("This session is only a check.")
 
@@ -58,8 +62,10 @@ def check(settings: Settings, models: Collection[str]) -> Iterator[Finding]:
             return
         for backend in backends:
             undo.callback(backend.stop)
+        paid = pools.check(settings, models)
         for backend in backends:
-            yield from dict.fromkeys(_try(backend, scratch, models))
+            yield from dict.fromkeys(_try(backend, scratch, () if paid and backend.takes_accounts else models))
+        yield from paid
 
 
 def _try(backend: Backend, directory: str, models: Collection[str]) -> Iterator[Finding]:

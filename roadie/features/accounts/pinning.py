@@ -1,0 +1,52 @@
+"""`account`: show which accounts may pay for a session, or pin one of them to it."""
+
+import time
+
+from roadie import keys
+from roadie.access.gate import Denied
+from roadie.errors import UsageError
+from roadie.features.accounts.book import named
+from roadie.features.accounts.purse import Treasury
+from roadie.operations.keyring import SHARED
+from roadie.plugin import Call
+from roadie.store.models import Account
+from roadie.wording import code, duration
+
+MOST_LISTED = 20
+
+
+def account(treasury: Treasury, call: Call) -> str:
+    keys.refuse_keys(call.argument)
+    book, grant = treasury.book, call.roadie.gate.check(call.actor, call.place)
+    grant.require_member()
+    if not (session := call.place.thread and call.roadie.sessions.current(call.place)):
+        raise UsageError("There is no session here. Write that in a session's thread.")
+    pools, own = treasury.terms.pools(treasury.billed(grant, session)), treasury.terms.pools(grant)
+    accounts = [it for pool in pools for it in book.pools.get(pool, ())]
+    pinned, wanted = book.billing(session.id).pinned, call.argument.strip().lower()
+    if pools != own:
+        raise Denied("Someone else pays for this session, and only they choose its account.")
+    if not wanted:
+        lines = [_line(it, it.id == pinned, book.cooling_until[it.id] - time.time()) for it in accounts[:MOST_LISTED]]
+        if not lines:
+            return "No account of Roadie's pays for this session. `credentials add` adds one."
+        return "\n".join(
+            ["These accounts may pay here. Pin one with `account ID`, or unpin with `account clear`.", *lines]
+        )
+    later = " The running turn is not changed." * bool(call.roadie.sessions.running(call.place))
+    if wanted == "clear":
+        book.bill(session.id, pinned="").outcome()
+        return f"No account is pinned to this session.{later}"
+    found = [it for it in accounts if wanted in (it.id, it.label.lower())]
+    if len(found) != 1:
+        raise UsageError(
+            f"{'Several accounts have' if found else 'No account here has'} that name. `account` lists ids."
+        )
+    book.bill(session.id, pinned=found[0].id).outcome()
+    return f"This session now uses only {named(found[0])}.{later}"
+
+
+def _line(account: Account, is_pinned: bool, cooling_s: float) -> str:
+    cooling = f"back in {duration(cooling_s)}" if cooling_s > 0 else ""
+    notes = [named(account), "shared" * (account.pool == SHARED), "pinned" * is_pinned, cooling]
+    return f"- {code(account.id)}: {', '.join(filter(None, notes))}"
