@@ -63,6 +63,7 @@ def test_caps_are_read_as_people_write_them(text, meaning):
         ("{session: [$1, $2]}", "same unit and period"),
         ("{persons: $5/day}", 'did you mean "person"'),
         ("$5", "needs a period"),
+        ("{person: }", "needs a value"),
     ],
 )
 def test_an_unclear_budget_names_its_line_and_its_fault(tmp_path, written, problem):

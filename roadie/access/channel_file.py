@@ -198,15 +198,17 @@ def _intake(value: Value, remark: str = "") -> Sourced:
 
 def _budget(value: Value, remark: str = "") -> Sourced:
     """As with intake, each scope is a field of its own. A cap with no scope is the channel's."""
-    if value.is_off():
+    if value.is_mapping() or value.is_blank():
+        parts = value.entries(budget.SCOPES)
+    elif value.is_off():
         parts = dict.fromkeys(budget.SCOPES, value)
     else:
-        parts = value.entries(budget.SCOPES) if value.is_mapping() else {"channel": value}
+        parts = {"channel": value}
     return {f"budget_{scope}": (_caps(scope, part), part.where + remark) for scope, part in parts.items()}
 
 
 def _caps(scope: str, value: Value) -> tuple[budget.Cap, ...]:
-    if value.is_off():
+    if value.is_off() and not value.is_blank():  # A forgotten value must not lift an inherited cap.
         return ()
     by_period = value.entries(budget.PERIODS) if value.is_mapping() else {"": value}
     caps: list[budget.Cap] = []

@@ -65,7 +65,7 @@ class Value:
     def is_off(self) -> bool:
         """Whether it asks for nothing: it is empty, or a word such as `off`."""
         if isinstance(self._node, yaml.ScalarNode):
-            return self._is_blank() or self.text().lower() in ("off", "false", "no", "none", "never", "~")
+            return self.is_blank() or self.text().lower() in ("off", "false", "no", "none", "never", "~")
         return not self._node.value
 
     def is_mapping(self) -> bool:
@@ -74,7 +74,7 @@ class Value:
     def text(self) -> str:
         if not isinstance(self._node, yaml.ScalarNode):
             raise self.error("expected a single value")
-        if self._is_blank():
+        if self.is_blank():
             raise self.error("needs a value (put quotes around one that starts with #)")
         return str(self._node.value).strip()
 
@@ -124,11 +124,11 @@ class Value:
     def _pairs(self) -> Iterator[tuple["Value", yaml.Node]]:
         if isinstance(self._node, yaml.MappingNode):
             yield from ((Value(key, self._path, self._name), node) for key, node in self._node.value)
-        elif not self._is_blank():
+        elif not self.is_blank():
             hint = " (there is a no-break space here)" if "\xa0" in str(self._node.value) else ""
             raise self.error(f"expected lines of the form `key: value`{hint}")
 
-    def _is_blank(self) -> bool:
+    def is_blank(self) -> bool:
         node = self._node
         return isinstance(node, yaml.ScalarNode) and (
             not node.value.strip() or (not node.style and node.value == "null")
