@@ -37,7 +37,7 @@ prepare_python() {
 prepare_programs() (
     home=$root/.cache/debian
     programs='' packages=''
-    for pair in systemd-analyze:systemd mandoc:mandoc jq:jq zsh:zsh fish:fish; do
+    for pair in systemd-analyze:systemd mandoc:mandoc jq:jq zsh:zsh fish:fish bwrap:bubblewrap; do
         if ! command -v "${pair%:*}" >/dev/null && [ ! -x "$home/bin/${pair%:*}" ]; then
             programs="$programs ${pair%:*}" packages="$packages ${pair#*:}"
         fi

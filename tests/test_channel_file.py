@@ -38,7 +38,7 @@ def resolve(policies, channel="123456789012345678", thread="", category="", plat
         CLEAN,
         "\ufeff" + CLEAN.replace("\n", "\r\n"),
         CLEAN.encode("utf-16"),
-        CLEAN + "    sandbox: Off\n    fallback: []\n    voice: no\n    budget:\nbackends: {}\n",
+        CLEAN + "    launcher: Off\n    fallback: []\n    voice: no\n    budget:\nbackends: {}\n",
         CLEAN.replace('"', ""),
         CLEAN.replace("respond: mention", "Respond: Mention").replace("channels", "CHANNELS"),
         CLEAN.replace('["user:42"]', "User:42"),

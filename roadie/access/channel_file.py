@@ -23,7 +23,7 @@ SETTLE_S = 0.1
 """How long the file must have been left alone. Half of one can be valid, and lack a `who`."""
 MOST_READINGS = 10
 LOOK_INTERVAL_S = 0.2
-RESERVED = ("fallback", "launcher", "sandbox", "memory", "voice")
+RESERVED = ("fallback", "launcher", "memory", "voice")
 
 Sourced = dict[str, tuple[Any, str]]
 """`Policy` fields, each with its value and where that is written."""
@@ -184,7 +184,7 @@ def _settings(entries: Mapping[str, Value], remark: str = "") -> Sourced:
 
 
 def _reserved(value: Value) -> None:
-    """Ignoring a `sandbox` would leave the host believing in a limit that is not there."""
+    """Ignoring a `launcher` would leave the host believing in a limit that is not there."""
     if not value.is_off():
         raise value.error("not available in this version of Roadie; remove it, or set it to off")
 
@@ -256,6 +256,7 @@ SETTINGS: dict[str, Callable[[Value], Any]] = {
     "invites": Value.switch,
     "context": Value.text,
     "trust": Value.switch,
+    "sandbox": Value.switch,
     "backend": lambda value: value.text().lower(),
     "model": Value.text,
     "thinking": lambda value: value.choice(THINKING_LEVELS),

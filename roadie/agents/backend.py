@@ -35,6 +35,14 @@ class ToolSpec:
 
 
 @dataclass(frozen=True, slots=True)
+class Sandbox:
+    """The only folders that a sandboxed agent or command may change."""
+
+    project: str
+    worktree: str = ""
+
+
+@dataclass(frozen=True, slots=True)
 class SessionSpec:
     """What a session is opened with. New sessions with equal specs are interchangeable."""
 
@@ -50,6 +58,7 @@ class SessionSpec:
     """The pool that pays, unless that is the shared one. Different owners never share a process."""
     pool: Pool | None = None
     """With one, the agent uses no login of its own, and has each request to a model routed."""
+    sandbox: Sandbox | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -170,6 +179,8 @@ class Backend(ABC):
     """The agent's version and where it is, known once it has started."""
     takes_accounts = False
     """Whether it honours a spec's `pool`."""
+    can_sandbox = False
+    """Whether it honours `SessionSpec.sandbox`. If not, it is given no turn that needs one."""
 
     @abstractmethod
     def start(self) -> None:

@@ -12,7 +12,7 @@ from gevent import subprocess
 from gevent.queue import Queue
 
 from roadie.agents.backend import AgentError
-from roadie.agents.processes import ProcessLedger
+from roadie.agents.processes import ProcessLedger, terminate_inside
 
 log = logging.getLogger(__name__)
 
@@ -26,6 +26,7 @@ class Child:
         ledger: ProcessLedger,
         on_record: Callable[[dict[str, Any]], None],
         on_exit: Callable[[str], None],
+        is_sandboxed: bool = False,
     ) -> None:
         """`on_exit` is told how the process ended and its last words, once its group has been stopped."""
         pipe = subprocess.PIPE
@@ -37,6 +38,7 @@ class Child:
             raise AgentError(f"Could not start {command[0]}: {error.strerror}.") from None
         self.pid: int = self._process.pid
         self._ledger = ledger
+        self._is_sandboxed = is_sandboxed
         ledger.record(self.pid)
         self._outgoing: Queue[bytes] = Queue()
         self._last_words: deque[str] = deque(maxlen=5)
@@ -53,7 +55,10 @@ class Child:
 
     def stop(self, grace_s: float) -> None:
         """Ask, wait until the deadline, then kill."""
-        self._process.terminate()
+        if self._is_sandboxed and self._process.poll() is None:
+            terminate_inside(self.pid)
+        else:
+            self._process.terminate()
         self._watcher.join(grace_s)
         self._process.kill()
         self._watcher.join()

@@ -80,8 +80,33 @@ class ProcessLedger:
     def _is_ours(self, pid: int, leader: int, birth: str) -> bool:
         if found := _birth(leader):
             return found == birth
-        # The leader is gone, and its pid may have led a stranger's session since. Ours inherit this variable.
-        return psutil.Process(pid).environ().get("ROADIE_DATA_DIR") == self._data_dir
+        # The leader is gone, and its pid may have led a stranger's session since. Ours inherit one of these.
+        return self._data_dir in map(psutil.Process(pid).environ().get, ("ROADIE_DATA_DIR", "ROADIE_SANDBOX"))
+
+
+def leader_outside(sandbox_pid: int, leader_inside: int) -> int | None:
+    """Our pid for a leader that a sandbox knows by another. None if nothing of its session is left."""
+    with contextlib.suppress(OSError, psutil.Error):
+        depth = len(_session_ids(sandbox_pid))
+        for process in psutil.Process(sandbox_pid).children(recursive=True):
+            with contextlib.suppress(OSError):
+                if (ids := _session_ids(process.pid))[depth : depth + 1] == [leader_inside]:
+                    return ids[0]
+    return None
+
+
+def terminate_inside(sandbox_pid: int) -> None:
+    """Bubblewrap passes no signal on. Its child is the sandbox's init, whose children are the programs."""
+    with contextlib.suppress(psutil.Error):
+        for init in psutil.Process(sandbox_pid).children():
+            for process in init.children():
+                process.terminate()
+
+
+def _session_ids(pid: int) -> list[int]:
+    """A process's session in each pid namespace, from ours inwards."""
+    status = Path(f"/proc/{pid}/status").read_bytes()
+    return list(map(int, status.partition(b"\nNSsid:")[2].partition(b"\n")[0].split()))
 
 
 def _birth(pid: int) -> str:

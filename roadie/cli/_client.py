@@ -65,7 +65,11 @@ class Connection(Exchange):
             raise NotRunning(
                 f"The service is not running: nothing answers at {data_dir}/{paths.SOCKET}{reason}."
             ) from None
-        self.send({"token": os.environ.get("ROADIE_TURN_TOKEN", ""), **request})
+        request = {"token": os.environ.get("ROADIE_TURN_TOKEN", ""), **request}
+        if request.get("files") and os.environ.get("ROADIE_SANDBOX"):
+            self._send_with_files(request, request["files"])
+        else:
+            self.send(request)
 
     @classmethod
     def when_back(cls, data_dir: str, request: Json, may_return: Callable[[], bool] = lambda: True) -> Connection:
@@ -82,6 +86,21 @@ class Connection(Exchange):
             self._socket.shutdown(_socket.SHUT_WR)
         except OSError:
             return
+
+    def _send_with_files(self, request: Json, staged: list[str]) -> None:
+        """The service cannot see what was staged in a sandbox."""
+        import atexit
+        import contextlib
+
+        from roadie.service import uploads
+
+        atexit.register(uploads.discard, staged)
+        self.send({**request, "sizes": list(map(os.path.getsize, staged))})
+        with contextlib.suppress(ConnectionError):  # The service has refused, and its answer says why.
+            for path in staged:
+                with open(path, "rb") as file:
+                    while piece := file.read(uploads.PIECE_BYTES):
+                        self._socket.sendall(piece)
 
     def _lines(self) -> Iterator[bytes]:
         with open(self._socket.fileno(), "rb", closefd=False) as stream:

@@ -35,7 +35,7 @@ def _run(call: Call) -> Answer:
     token = workshop.tokens.issue(Bearer(call.actor, session.id))
     try:
         variables = shell_variables(workshop.hooks, grant, session.id, token)
-        finished = Workspace(workshop, grant.policy.directory).run(["bash", "-c", call.argument], variables, True)
+        finished = Workspace.of(workshop, grant.policy).run(["bash", "-c", call.argument], variables, True)
     finally:
         workshop.tokens.revoke(token)
     output = off_loop(lambda: workshop.redact(finished.output.decode(errors="replace")))

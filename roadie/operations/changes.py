@@ -26,7 +26,7 @@ class Changes:
     def __init__(self, workshop: Workshop, grant: Grant) -> None:
         self.shown: list[str] = []
         self.left_out: list[str] = []
-        self._workspace = Workspace(workshop, grant.policy.directory)
+        self._workspace = Workspace.of(workshop, grant.policy)
         self._acts = OwnActs(workshop.hooks, grant, is_sweeping=True)
         self._settings = {"core.fsmonitor": "false", "core.hooksPath": os.devnull, "core.quotePath": "false"}
 

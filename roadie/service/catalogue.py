@@ -90,6 +90,7 @@ def make_backends(settings: Settings, ledger: ProcessLedger) -> list[Backend]:
     from roadie.agents.pi import program
     from roadie.agents.pi.backend import Pi, PiSettings
     from roadie.agents.pi.host import HostSettings
+    from roadie.service import sandboxing
 
     host = HostSettings(
         program=program.locate(settings.variables, settings.data_dir),
@@ -106,6 +107,7 @@ def make_backends(settings: Settings, ledger: ProcessLedger) -> list[Backend]:
         session_dir=str(session_dir) if session_dir else None,
         sessions_per_host=max(1, int(settings.number("ROADIE_PI_SESSIONS_PER_HOST", 250))),
         idle_timeout_s=idle_timeout_s(settings),
+        bubblewrap=sandboxing.bubblewrap(settings),
     )
     return [Pi(pi)]
 

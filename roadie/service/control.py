@@ -2,6 +2,9 @@
 
 A client sends one JSON line, `{"op": …, "token": …, …}`. It gets any number of progress lines and then
 `{"result": …}` or `{"error": …, "status": …}`. The data directory's mode keeps other users out.
+
+Sandboxes are given a second socket, where a request needs a turn's token. A path means nothing across their wall, so
+there a line with `files` also has their `sizes`, and their bytes follow it.
 """
 
 import contextlib
@@ -12,18 +15,21 @@ import os
 import socket
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
+import gevent
 from gevent.lock import Semaphore
 from gevent.pool import Pool
 from gevent.server import StreamServer
 
 from roadie import limits
+from roadie.access.gate import Denied
 from roadie.chat.types import Actor
 from roadie.errors import OWN_FAULT, NotRunning, RoadieError, UsageError
 from roadie.plugin import Roadie
-from roadie.service import paths
+from roadie.service import paths, uploads
 
 log = logging.getLogger(__name__)
 Json = dict[str, Any]
@@ -80,42 +86,70 @@ class Control:
     def __init__(self, roadie: Roadie, data_dir: Path, handlers: Mapping[str, Handler]) -> None:
         self._roadie = roadie
         self._handlers = handlers
-        self._path = data_dir / paths.SOCKET
-        self._path.unlink(missing_ok=True)
-        listener = socket.socket(socket.AF_UNIX)
-        with paths.Inside(str(data_dir)):
-            listener.bind(paths.SOCKET)
-        listener.listen(1024)
-        self._server = StreamServer(listener, self._serve, spawn=Pool())
-        self._server.start()
+        self._data_dir = data_dir
+        self._servers: dict[Path, StreamServer] = {}
+        self._listen(data_dir / paths.DOOR, is_for_sandboxes=True)
+        self._listen(data_dir, is_for_sandboxes=False)
 
     def stop(self) -> None:
-        self._path.unlink(missing_ok=True)
-        self._server.stop(timeout=0.05)
+        for path, server in self._servers.items():
+            path.unlink(missing_ok=True)
+            server.close()
+        for server in self._servers.values():
+            server.stop(timeout=0.05)
 
-    def _serve(self, connection: socket.socket, _: object) -> None:
+    def _listen(self, folder: Path, is_for_sandboxes: bool) -> None:
+        folder.mkdir(exist_ok=True)
+        (path := folder / paths.SOCKET).unlink(missing_ok=True)
+        listener = socket.socket(socket.AF_UNIX)
+        with paths.Inside(str(folder)):
+            listener.bind(paths.SOCKET)
+        listener.listen(1024)
+        self._servers[path] = StreamServer(listener, partial(self._serve, is_for_sandboxes), spawn=Pool())
+        self._servers[path].start()
+
+    def _serve(self, is_sandboxed: bool, connection: socket.socket, _: object) -> None:
         writing = Semaphore()
 
         def tell(record: Json) -> None:
             with writing:
                 connection.sendall(json.dumps(record).encode() + b"\n")
 
-        def handle() -> Any:
-            lines = _records(connection)
+        def handle(stream: BinaryIO) -> Any:
+            lines = _records(stream)
             if not (arguments := next(lines, None)):
                 return None
+            if is_sandboxed and not arguments.get("token"):
+                raise Denied("In the sandbox, `roadie` works only with the ROADIE_TURN_TOKEN of a running turn.")
             if not (handler := self._handlers.get(arguments.get("op", ""))):
                 raise NotRunning("The running service does not take this request.")
-            return handler(make_request(self._roadie, arguments, tell=tell, more=lines))
-
-        with contextlib.suppress(OSError):
-            tell(outcome_of(handle))
-
-
-def _records(connection: socket.socket) -> Iterator[Json]:
-    with connection.makefile("rb") as stream:
-        while line := stream.readline(LONGEST_LINE):
+            request = make_request(self._roadie, arguments, tell=tell, more=lines)
+            if not (is_sandboxed and arguments.get("files")):
+                return handler(request)
+            arguments["files"] = staged = self._receive_files(arguments, stream)
             try:
-                yield dict(json.loads(line))
-            except (ValueError, TypeError):
-                raise UsageError("A request must be one JSON object on a line of at most 8 MB.") from None
+                return handler(request)
+            except (UsageError, Denied):
+                uploads.discard(staged)
+                raise
+
+        with contextlib.suppress(OSError), connection.makefile("rb") as stream:
+            tell(outcome_of(partial(handle, stream)))
+
+    def _receive_files(self, arguments: Json, stream: BinaryIO) -> list[str]:
+        names, sizes = arguments["files"], arguments.get("sizes")
+        is_listed = isinstance(names, list) and isinstance(sizes, list) and len(names) == len(sizes)
+        if not (is_listed and sizes and all(type(size) is int and size >= 0 for size in sizes)):
+            raise UsageError("From the sandbox, each of `files` must come with its size and its content.")
+        limits.check_files(sizes)
+        named = zip(map(str, names), sizes, strict=True)
+        files = [(name, uploads.pieces(stream.read, name, size)) for name, size in named]
+        return uploads.stage(str(self._data_dir), files, lambda it: gevent.get_hub().threadpool.apply(os.fsync, (it,)))
+
+
+def _records(stream: BinaryIO) -> Iterator[Json]:
+    while line := stream.readline(LONGEST_LINE):
+        try:
+            yield dict(json.loads(line))
+        except (ValueError, TypeError):
+            raise UsageError("A request must be one JSON object on a line of at most 8 MB.") from None

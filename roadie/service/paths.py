@@ -6,6 +6,8 @@ import sys
 from roadie.errors import UsageError
 
 SOCKET = "roadie.sock"
+DOOR = "door"
+"""The folder of the socket that sandboxes are given."""
 SPOOL = "spool"
 LOG = "roadie.log"
 DATABASE = "roadie.db"

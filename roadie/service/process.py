@@ -7,6 +7,7 @@ import gc
 import logging
 import os
 import shlex
+import shutil
 import signal
 import sys
 from collections.abc import Callable
@@ -22,6 +23,7 @@ from roadie import __version__
 from roadie.access.channel_file import ChannelFile
 from roadie.access.gate import Gate
 from roadie.agents.backend import Backend
+from roadie.agents.pi import cell
 from roadie.agents.processes import ProcessLedger
 from roadie.chat.platform import Platform
 from roadie.chat.terminal.platform import Terminal
@@ -30,7 +32,19 @@ from roadie.hooks import Hooks
 from roadie.plugin import Roadie
 from roadie.redaction import Redactor
 from roadie.replies.outbox import Outbox
-from roadie.service import catalogue, extensions, handlers, lifecycle, logs, paths, plugins, pruning, spool, upkeep
+from roadie.service import (
+    catalogue,
+    extensions,
+    handlers,
+    lifecycle,
+    logs,
+    paths,
+    plugins,
+    pruning,
+    sandboxing,
+    spool,
+    upkeep,
+)
 from roadie.service.checks import context
 from roadie.service.control import Control, Handler
 from roadie.service.lock import Lock
@@ -120,7 +134,12 @@ class Service:
         settings.check()
         context.require(settings)
         brought = {name: make for plugin in loaded for name, make in plugin.platform_makers.items()}
-        return catalogue.make_platforms(settings, brought), ChannelFile(settings.channel_file, is_required)
+        platforms, channel_file = (
+            catalogue.make_platforms(settings, brought),
+            ChannelFile(settings.channel_file, is_required),
+        )
+        sandboxing.require(settings, channel_file.policies)
+        return platforms, channel_file
 
     def _restart_on_signal(self) -> None:
         try:
@@ -173,6 +192,7 @@ class Service:
             tokens=TurnTokens(),
             requests=Requests(database, outbox, self._redact),
             ledger=ledger,
+            bubblewrap=sandboxing.bubblewrap(settings),
             vault=Vault(settings.data_dir, settings.text("ROADIE_SECRET_KEY")),
             redact=self._redact,
             platforms=by_id,
@@ -216,6 +236,7 @@ class Service:
         _offer_command(self._settings.data_dir / paths.BIN)
         if leftovers := ledger.stop_all():
             log.info("stopped %d processes left by the last run", leftovers)
+        shutil.rmtree(self._settings.data_dir / cell.FOLDER, ignore_errors=True)
         undo.callback(ledger.stop_all)
         backends = catalogue.make_backends(self._settings, ledger) + self._plugins_backends
         for backend in backends:

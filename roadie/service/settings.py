@@ -89,6 +89,11 @@ class Settings:
         return self.path("ROADIE_CHANNELS_CONFIG") or self.data_dir / paths.CHANNELS
 
     @property
+    def plugins(self) -> list[str]:
+        text = self.variables.get("ROADIE_PLUGINS", "")
+        return list(dict.fromkeys(filter(None, map(str.strip, text.split("\n" if "\n" in text else ",")))))
+
+    @property
     def has_personal_credentials(self) -> bool:
         return self.text("ROADIE_CREDENTIALS").lower() not in ("", "global")
 

@@ -8,6 +8,7 @@ from typing import Protocol
 from roadie.access.gate import Gate
 from roadie.agents.backend import Backend
 from roadie.agents.processes import ProcessLedger
+from roadie.agents.sandbox.bubblewrap import Bubblewrap
 from roadie.chat.platform import Platform
 from roadie.chat.types import Actor
 from roadie.hooks import Hooks
@@ -42,6 +43,7 @@ class Workshop:
     tokens: TurnTokens
     requests: Requests
     ledger: ProcessLedger
+    bubblewrap: Bubblewrap
     vault: Vault
     redact: Redactor
     platforms: Mapping[str, Platform]

@@ -9,6 +9,7 @@ from roadie.chat.types import Actor, Place
 from roadie.sessions import prompts
 from roadie.sessions.context import Workshop
 from roadie.sessions.sections import Section, SessionContext, refine
+from roadie.sessions.workspace import sandbox_of
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,9 +58,11 @@ def spec_for(
         context = SessionContext(policy.directory, policy.context, profile.agent)
         instructions = instructions_for(workshop, profile, context)
     tools = tuple(tool.spec for tool in workshop.tools.values())
-    return SessionSpec(policy.directory, instructions, profile.model, profile.thinking, tools, policy.trust)
+    return SessionSpec(
+        policy.directory, instructions, profile.model, profile.thinking, tools, policy.trust, sandbox=sandbox_of(policy)
+    )
 
 
 def bare_spec(policy: Policy) -> SessionSpec:
     """For asking the agent what a project has, which loads the project's code as a session would."""
-    return SessionSpec(policy.directory, "", trust=policy.trust)
+    return SessionSpec(policy.directory, "", trust=policy.trust, sandbox=sandbox_of(policy))

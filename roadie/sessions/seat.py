@@ -155,6 +155,8 @@ class Seat:
         if not (self.agent and self.agent.is_open and spec == self._spec):
             self.close_agent()
             backend = self.workshop.backends[self.session.backend]
+            if spec.sandbox and not backend.can_sandbox:
+                raise RoadieError(f"The {backend.id} backend cannot run in the sandbox, which this channel needs.")
             self.agent, self._spec = backend.open(spec, self.session.native_id, self), spec
         return self.agent
 

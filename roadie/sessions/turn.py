@@ -349,6 +349,9 @@ class Turn:
             if not self.payer.covers(grant):
                 self._may_steer = False  # Someone else pays for it, so it gets a turn of its own.
                 return
+            if grant.policy.sandbox and not self.spec.sandbox:
+                self._may_steer = False  # It gets a turn of its own, in the sandbox.
+                return
             if (sections := self._sections_to_steer(message, grant)) is None:
                 return
             self._handed[message.id] = grant

@@ -14,6 +14,8 @@ import gevent
 from gevent import subprocess
 from gevent.event import Event
 
+from roadie.access.policy import Policy
+from roadie.agents.backend import Sandbox
 from roadie.errors import RoadieError, UsageError
 from roadie.sessions.context import Workshop
 from roadie.wording import code, duration, one_line
@@ -54,9 +56,15 @@ class Finished:
 class Workspace:
     """Names are relative to the project, or absolute. All but `run` block: call them through `off_loop`."""
 
-    def __init__(self, workshop: Workshop, directory: str) -> None:
+    def __init__(self, workshop: Workshop, directory: str, sandbox: Sandbox | None = None) -> None:
         self.root = Path(os.path.realpath(directory))
         self._workshop = workshop
+        self._sandbox = sandbox
+
+    @classmethod
+    def of(cls, workshop: Workshop, policy: Policy) -> "Workspace":
+        """For a grant's policy. Whatever is run for a person is run in one of these, and so in their sandbox."""
+        return cls(workshop, policy.directory, sandbox_of(policy))
 
     def run(
         self,
@@ -68,9 +76,10 @@ class Workspace:
     ) -> Finished:
         """However it ends, also when the calling greenlet is killed, nothing that it started is left running."""
         ledger, timeout_s = self._workshop.ledger, timeout_s or self._workshop.shell_timeout_s
+        bubblewrap, sandbox = self._workshop.bubblewrap, self._sandbox
         try:
             process = subprocess.Popen(
-                command,
+                bubblewrap.command(bubblewrap.view(sandbox), command, str(self.root)) if sandbox else command,
                 cwd=self.root,
                 env={**self._workshop.environment, **(variables or {})},
                 stdin=stdin or subprocess.DEVNULL,
@@ -178,6 +187,13 @@ class Workspace:
             for child in path.iterdir():
                 if child.name not in CLUTTER:
                     yield from self._walk(child)
+
+
+def sandbox_of(policy: Policy) -> Sandbox | None:
+    if not policy.sandbox:
+        return None
+    top = policy.directory.removesuffix(f"/{policy.subfolder}") if policy.subfolder else policy.directory
+    return Sandbox(policy.root, "" if Path(top).is_relative_to(policy.root) else top)
 
 
 def off_loop(work: Callable[..., Result], *arguments: Any) -> Result:

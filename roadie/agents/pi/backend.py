@@ -7,6 +7,7 @@ from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 import gevent
 from gevent import subprocess
@@ -14,20 +15,30 @@ from gevent.lock import BoundedSemaphore
 from gevent.pool import Group
 
 from roadie.agents import events
-from roadie.agents.backend import AgentError, AgentSession, Backend, Glance, McpServer, Offer, SessionSpec, Supervisor
+from roadie.agents.backend import (
+    AgentError,
+    AgentSession,
+    Backend,
+    Glance,
+    McpServer,
+    Offer,
+    Sandbox,
+    SessionSpec,
+    Supervisor,
+)
 from roadie.agents.logins import Guide, Provider
-from roadie.agents.pi import logins, program, resources
+from roadie.agents.pi import cell, logins, program, resources, session_files
 from roadie.agents.pi.errand import Errand
 from roadie.agents.pi.host import Host, HostSettings
 from roadie.agents.pi.session import PiSession
 from roadie.agents.routing import Router
+from roadie.agents.sandbox.bubblewrap import Bubblewrap, NoSandbox
 from roadie.errors import UsageError
 
 CRASHES_BEFORE_ISOLATION = 2
 PROJECT_CODE = (".pi/extensions", ".pi/settings.json", ".pi/mcp.json")
 PROJECT_INPUTS = (*PROJECT_CODE, ".pi/prompts", ".pi/skills", ".agents/skills", ".pi/SYSTEM.md")
 AGENT_INPUTS = ("auth.json", "models.json", "settings.json", "trust.json", "mcp.json", "extensions", "AGENTS.md")
-INSTRUCTION_FILES = ("AGENTS.md", "AGENTS.override.md", "CLAUDE.md")
 
 
 @dataclass(frozen=True)
@@ -37,6 +48,19 @@ class PiSettings:
     session_dir: str | None
     sessions_per_host: int
     idle_timeout_s: float
+    bubblewrap: Bubblewrap
+
+
+class _Purpose(NamedTuple):
+    """Sessions share a host only if all of this is equal."""
+
+    reserved_for: str = ""
+    """The directory of a project with code of its own, or one session."""
+    owner: str = ""
+    project: str = ""
+    """Empty without an owner or a sandbox: there is then nothing to keep apart."""
+    sandbox: Sandbox | None = None
+    settings_version: int = 0
 
 
 @dataclass(frozen=True)
@@ -52,12 +76,13 @@ class _Spare:
 class Pi(Backend):
     id = "pi"
     takes_accounts = True
+    can_sandbox = True
 
     def __init__(self, settings: PiSettings) -> None:
         self._settings = settings
-        self._agent_dir = os.path.expanduser(settings.host.environment.get("PI_CODING_AGENT_DIR") or "~/.pi/agent")
-        self._hosts: dict[Host, str] = {}
-        """Each host and what it is reserved for: a project's directory, one session, or nothing."""
+        self._agent_dir = str(program.agent_dir(settings.host.environment))
+        self._session_root = Path(settings.session_dir or f"{self._agent_dir}/sessions")
+        self._hosts: dict[Host, _Purpose] = {}
         self._spares: dict[SessionSpec, _Spare] = {}
         self._preparing: set[SessionSpec] = set()
         self._sessions: dict[str, PiSession] = {}
@@ -66,7 +91,7 @@ class Pi(Backend):
         self._starting = BoundedSemaphore(os.cpu_count() or 1)
         self._greenlets = Group()
         # Pi takes longer to start than the rest of Roadie, so it starts first.
-        self._first_host = self._new_host("")
+        self._first_host = self._new_host(_Purpose())
 
     def start(self) -> None:
         try:
@@ -133,8 +158,14 @@ class Pi(Backend):
             return session.mcp_servers()
 
     def fork(self, spec: SessionSpec, native_id: str, point: str) -> str:
-        arguments = {"file": native_id, "cwd": spec.directory, "sessionDir": self._settings.session_dir, "point": point}
-        return str(self._host_for(spec).begin("fork", **arguments).outcome().get("file", ""))
+        host = self._host_for(spec)
+        source, folder = self._bring(spec, native_id, f"{os.urandom(8).hex()}.source")
+        try:
+            forking = host.begin("fork", file=source, cwd=spec.directory, sessionDir=folder, point=point)
+            return _confined(spec, str(forking.outcome().get("file", "")), folder)
+        finally:
+            if source != native_id:
+                Path(source).unlink(missing_ok=True)
 
     def complete(
         self, spec: SessionSpec, text: str, most_tokens: int, timeout_s: float, router: Router
@@ -163,11 +194,13 @@ class Pi(Backend):
             reserved_for = spec.directory if spec.trust is not False and _has_own_code(spec.directory) else ""
         resolved = replace(spec, model=spec.model or self._settings.default_model)
         version = partial(self._commands_version, spec.directory)
-        if host := self._host_with_room(reserved_for):
+        purpose = self._purpose(spec, reserved_for)
+        native_id, folder = self._bring(spec, native_id, os.path.basename(native_id))
+        if host := self._host_with_room(purpose):
             session = PiSession(host, resolved, version)
         else:
             with self._starting:  # Starting many processes at once would stall every thread.
-                host = self._host_with_room(reserved_for) or self._new_host(reserved_for)
+                host = self._host_with_room(purpose) or self._new_host(purpose)
                 session = PiSession(host, resolved, version)
                 try:
                     host.greet()
@@ -175,30 +208,63 @@ class Pi(Backend):
                     session.close()
                     raise
         session.attach(supervisor)
-        session.open(native_id, self._settings.session_dir)
+        session.open(native_id, folder)
+        try:
+            _confined(spec, session.native_id, folder)
+            if host.cell and native_id:
+                gevent.get_hub().threadpool.apply(host.cell.show_earlier_attachments, (native_id,))
+        except BaseException:
+            session.close()
+            raise
         return session
+
+    def _purpose(self, spec: SessionSpec, reserved_for: str) -> _Purpose:
+        project = spec.directory if spec.sandbox or spec.owner else ""
+        version = cell.version(Path(self._agent_dir)) if spec.sandbox else 0
+        return _Purpose(reserved_for, spec.owner, project, spec.sandbox, version)
+
+    def _bring(self, spec: SessionSpec, native_id: str, name: str) -> tuple[str, str | None]:
+        """A session's file and the folder for new ones. One that enters or leaves a sandbox is copied, as `name`."""
+        if not (folder := session_files.folder_for(self._session_root, spec.sandbox, native_id)):
+            return native_id, self._settings.session_dir
+        if not native_id or Path(native_id).parent == folder:
+            return native_id, str(folder)
+        try:
+            gevent.get_hub().threadpool.apply(session_files.copy, (native_id, folder / name))
+        except OSError as error:
+            raise AgentError(f"Could not copy the session to {folder}: {error.strerror}.") from None
+        return str(folder / name), str(folder)
 
     def _commands_version(self, directory: str) -> str:
         return self.glance(directory).version
 
     def _host_for(self, spec: SessionSpec) -> Host:
         """For a call that needs no session. A project's own host comes first, as it knows the project's providers."""
-        for wanted in (spec.directory, ""):
+        for wanted in (self._purpose(spec, spec.directory), plain := self._purpose(spec, "")):
             for host, purpose in self._hosts.items():
                 if purpose == wanted and not host.ending:
                     return host
-        return self._new_host("")
+        return self._new_host(plain)
 
-    def _host_with_room(self, reserved_for: str) -> Host | None:
+    def _host_with_room(self, wanted: _Purpose) -> Host | None:
         for host, purpose in self._hosts.items():
-            if purpose == reserved_for and not host.ending and len(host.guests) < self._settings.sessions_per_host:
+            if purpose == wanted and not host.ending and len(host.guests) < self._settings.sessions_per_host:
                 return host
         return None
 
-    def _new_host(self, reserved_for: str) -> Host:
-        host = Host(self._settings.host, reserved_for if os.path.isdir(reserved_for) else "/")
-        self._hosts[host] = reserved_for
+    def _new_host(self, purpose: _Purpose) -> Host:
+        directory = purpose.reserved_for if os.path.isdir(purpose.reserved_for) else "/"
+        host = Host(self._settings.host, directory, self._new_cell(purpose.sandbox) if purpose.sandbox else None)
+        self._hosts[host] = purpose
         return host
+
+    def _new_cell(self, sandbox: Sandbox) -> cell.Cell:
+        sessions = session_files.folder_for(self._session_root, sandbox)
+        assert sessions
+        try:
+            return cell.Cell(self._settings.bubblewrap, sandbox, Path(self._agent_dir), sessions)
+        except OSError as error:
+            raise NoSandbox(f"Could not set up the sandbox: {error}.") from None
 
     def _login_help(self, session: PiSession) -> str:
         if session.spec.pool:
@@ -221,7 +287,11 @@ class Pi(Backend):
         """When each file that Pi reads on opening a session last changed. A spare older than that is stale."""
         agent_dir = self._agent_dir
         paths = [f"{directory}/{name}" for name in PROJECT_INPUTS] + [f"{agent_dir}/{name}" for name in AGENT_INPUTS]
-        paths += [f"{folder}/{name}" for folder in (directory, *Path(directory).parents) for name in INSTRUCTION_FILES]
+        paths += [
+            f"{folder}/{name}"
+            for folder in (directory, *Path(directory).parents)
+            for name in resources.INSTRUCTION_FILES
+        ]
         return [*map(_changed_at, paths), hash(self._commands_version(directory))]
 
     def _reclaim(self) -> None:
@@ -236,7 +306,7 @@ class Pi(Backend):
                 for native_id, session in self._sessions.items()
                 if session.is_open or (session.crashed_in_turn and session.host.used_at > before)
             }
-            warm = self._host_with_room("")
+            warm = self._host_with_room(_Purpose())
             for host in list(self._hosts):
                 if host.ending or (host is not warm and not host.guests and host.used_at < before):
                     host.stop()
@@ -250,6 +320,13 @@ class Pi(Backend):
         except (OSError, subprocess.TimeoutExpired):
             return ""
         return str(result.stdout + result.stderr).strip() if result.returncode == 0 else ""
+
+
+def _confined(spec: SessionSpec, native_id: str, folder: str | None) -> str:
+    """Roadie later reads the file that a host names, so one in a sandbox may name only its own."""
+    if spec.sandbox and native_id and os.path.dirname(native_id) != folder:
+        raise AgentError("Pi named a session file outside its sandbox.")
+    return native_id
 
 
 def _has_own_code(directory: str) -> bool:

@@ -14,7 +14,8 @@ from gevent.event import Event
 
 from roadie.agents.backend import AgentCrashed, AgentError
 from roadie.agents.child import Child
-from roadie.agents.processes import ProcessLedger
+from roadie.agents.pi.cell import Cell
+from roadie.agents.processes import ProcessLedger, leader_outside
 from roadie.promise import Promise
 
 log = logging.getLogger(__name__)
@@ -58,8 +59,9 @@ class Guest(Protocol):
 
 
 class Host:
-    def __init__(self, settings: HostSettings, directory: str) -> None:
+    def __init__(self, settings: HostSettings, directory: str, cell: Cell | None = None) -> None:
         self.settings = settings
+        self.cell = cell
         self.guests: dict[int, Guest] = {}
         self.version = ""
         self.warm_models: set[str] = set()
@@ -70,7 +72,10 @@ class Host:
         self._calls: dict[int, Promise[Json]] = {}
         self._has_work = Event()
         command = [settings.program, *ARGUMENTS]
-        self._child = Child(command, directory, settings.environment, settings.ledger, self._receive, self._exited)
+        command = cell.command(command, directory) if cell else command
+        self._child = Child(
+            command, directory, settings.environment, settings.ledger, self._receive, self._exited, bool(cell)
+        )
         self.pid = self._child.pid
         self._watchdog = gevent.spawn(self._watch)
         self._hello = self.begin("hello")
@@ -101,7 +106,11 @@ class Host:
 
     def tell(self, call: str, **arguments: Any) -> None:
         """Make a call that needs no answer."""
-        self._child.send({"type": "prompt", "message": "/roadie " + json.dumps({"call": call, **arguments})})
+        message = json.dumps({"call": call, **arguments})
+        if self.cell and not self.ending:
+            self.cell.logins.exchange()
+            self.cell.show_attachments(message.encode())
+        self._child.send({"type": "prompt", "message": f"/roadie {message}"})
         self._has_work.set()
 
     def stop(self, reason: str = "was stopped", grace_s: float = 2) -> None:
@@ -118,6 +127,12 @@ class Host:
         """Only what is meant for a session or answers a call is a sign of life."""
         if record.get("sid") in self.guests or record.get("id") in self._calls:
             self._heard_at = time.monotonic()
+        if self.cell and (record.get("type") == "message_end" or "id" in record):
+            self.cell.logins.exchange()
+        if self.cell and record.get("type") == "spawned":
+            if not (pid := leader_outside(self.pid, record["pid"])):
+                return
+            record["pid"] = pid
         if guest := self.guests.get(record.get("sid", 0)):
             guest.receive(record)
         elif result := self._calls.pop(record.get("id", 0), None):
@@ -146,6 +161,8 @@ class Host:
             self.ending = self._name(ending)
             log.warning("%s", self.ending)
         self._watchdog.kill(block=False)
+        if self.cell:
+            self.cell.close()
         calls, self._calls = self._calls, {}
         guests, self.guests = self.guests, {}
         for guest in guests.values():

@@ -10,6 +10,7 @@ from pathlib import Path
 from roadie.agents.backend import AgentCommand, Glance
 
 SKILL_DEPTH = 3
+INSTRUCTION_FILES = ("AGENTS.md", "AGENTS.override.md", "CLAUDE.md")
 _NAMES_RESOURCES = re.compile(rb'"(packages|extensions|prompts|skills)"')
 
 

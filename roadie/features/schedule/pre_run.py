@@ -37,7 +37,7 @@ def run(roadie: Roadie, grant: Grant, task: Task, facts: dict[str, str]) -> str:
     # With no token at all, a `roadie` that it runs would be taken for the host.
     variables = shell_variables(workshop.hooks, grant, "", token="none")
     variables |= {f"ROADIE_TASK_{name.removeprefix('task_').upper()}": value for name, value in facts.items()}
-    finished = Workspace(workshop, grant.policy.directory).run(["bash", "-c", task.pre_run], variables)
+    finished = Workspace.of(workshop, grant.policy).run(["bash", "-c", task.pre_run], variables)
     if finished.status or finished.cut:
         last_words = one_line(off_loop(_text, roadie, finished.errors)[-300:], 300)
         ending = f"{finished.ending}: {last_words}" if last_words else finished.ending

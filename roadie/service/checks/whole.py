@@ -9,7 +9,7 @@ from roadie.access import channel_file
 from roadie.access.policy import WILDCARD, Policies
 from roadie.errors import UsageError
 from roadie.findings import Finding, failed, from_error, ok
-from roadie.service import catalogue, paths
+from roadie.service import catalogue, paths, sandboxing
 from roadie.service.checks import agents, chat, context, credentials, files
 from roadie.service.settings import Settings
 from roadie.wording import count
@@ -32,6 +32,7 @@ def check(settings: Settings) -> Iterator[Finding]:
         yield from credentials.check(settings)
         yield of_file
         yield from context.check(settings)
+        yield from sandboxing.check(settings, policies)
         yield from map(files.project, sorted({entry["directory"] for entry in answered if "directory" in entry}))
         if not platforms:
             yield failed("chat", "no token is set", "Run `roadie setup`, or give this command the service's variables.")

@@ -13,11 +13,9 @@ from roadie.service.settings import Settings
 
 
 def load(settings: Settings) -> list[Plugin]:
-    text = settings.variables.get("ROADIE_PLUGINS", "")
-    names = [name.strip() for name in text.split("\n" if "\n" in text else ",")]
-    if any(names):
+    if settings.plugins:
         share_subprocess()
-    plugins = [_load(name, settings) for name in dict.fromkeys(names) if name]
+    plugins = [_load(name, settings) for name in settings.plugins]
     for kind, ids in (
         ("platform", [name for plugin in plugins for name in plugin.platform_makers]),
         ("backend", [name for plugin in plugins for name in plugin.backend_makers]),

@@ -1,0 +1,70 @@
+"""A sandbox's own copy of Pi's logins.
+
+The file can name commands that Pi runs, so a sandbox may not write it. But a subscription's refresh token works only
+once, so the tokens that Pi renews in there are carried back, and nothing else is.
+"""
+
+import contextlib
+import json
+import re
+from pathlib import Path
+from typing import Any
+
+LONGEST_BYTES = 1 << 20
+_TOKEN = re.compile(r"(?!!)[^\s$]+")  # Not a `!command` or a `$VARIABLE`.
+
+
+class AuthFile:
+    def __init__(self, original: Path, copy: Path) -> None:
+        self._original = original
+        self._copy = copy
+        self._given: dict[str, Any] = {}
+        self._seen: object = None
+        copy.touch(0o600)
+        self.exchange()
+
+    def exchange(self) -> None:
+        """Costs two `stat` calls if neither has changed. A file that is locked or half written waits for the next."""
+        if (stamps := (_stamp(self._original), _stamp(self._copy))) == self._seen:
+            return
+        with contextlib.suppress(OSError, ValueError, TypeError, RecursionError):
+            inside = _read(self._copy)
+            if renewed := {name: it for name, old in self._given.items() if (it := _renewed(old, inside.get(name)))}:
+                self._carry_back(renewed)
+            outside = _read(self._original)
+            if outside != inside or not inside:
+                self._copy.write_text(json.dumps(outside))
+            self._given, self._seen = outside, (stamps[0], _stamp(self._copy))
+
+    def _carry_back(self, renewed: dict[str, Any]) -> None:
+        (lock := Path(f"{self._original.resolve()}.lock")).mkdir()  # As Pi locks it.
+        try:
+            logins = _read(self._original)
+            logins |= {name: login for name, login in renewed.items() if logins.get(name) == self._given[name]}
+            self._original.write_text(json.dumps(logins, indent=2))
+        finally:
+            lock.rmdir()
+
+
+def _renewed(old: Any, new: Any) -> dict[str, Any] | None:
+    if old == new or not (isinstance(old, dict) and isinstance(new, dict) and old.get("type") == "oauth"):
+        return None
+    tokens = {name: new.get(name) for name in ("access", "refresh")}
+    is_plain = all(isinstance(it, str) and _TOKEN.fullmatch(it) for it in tokens.values())
+    return old | tokens | {"expires": new["expires"]} if is_plain and type(new.get("expires")) in (int, float) else None
+
+
+def _read(path: Path) -> dict[str, Any]:
+    try:
+        with path.open("rb") as file:
+            return dict(json.loads(file.read(LONGEST_BYTES) or "{}"))
+    except FileNotFoundError:
+        return {}
+
+
+def _stamp(path: Path) -> tuple[int, ...]:
+    try:
+        found = path.stat()
+    except OSError:
+        return ()
+    return found.st_ino, found.st_mtime_ns, found.st_size

@@ -1,0 +1,79 @@
+"""What this installation shows a sandbox and keeps from it, and whether the sandboxes it needs can be had."""
+
+import contextlib
+import importlib.util
+import os
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+import roadie
+from roadie.access.policy import WILDCARD, Policies
+from roadie.agents.backend import Sandbox
+from roadie.agents.pi import program
+from roadie.agents.sandbox.bubblewrap import Bubblewrap, NoSandbox
+from roadie.agents.sandbox.view import installation_of
+from roadie.errors import UsageError
+from roadie.findings import Finding, from_error, ok
+from roadie.service import paths
+from roadie.service.settings import Settings
+from roadie.wording import count
+
+FROM_HOME = (".gitconfig", ".config/git/config", ".config/git/ignore", ".agents")
+CERTIFICATES = ("SSL_CERT_FILE", "SSL_CERT_DIR", "NODE_EXTRA_CA_CERTS")
+
+
+def bubblewrap(settings: Settings) -> Bubblewrap:
+    home, search_path = Path.home(), settings.text("PATH", os.defpath)
+    files = [name for name in settings.variables if name.startswith("ROADIE_") and name.endswith("_FILE")]
+    named = map(settings.path, (*files, "CREDENTIALS_DIRECTORY", "ROADIE_PI_SESSION_DIR"))
+    secrets = (settings.data_dir, settings.channel_file, program.agent_dir(settings.variables), *filter(None, named))
+    readable = (
+        *(home / name for name in FROM_HOME),
+        *filter(None, map(settings.path, CERTIFICATES)),
+        *(Path(it).expanduser().absolute() for it in settings.text("ROADIE_SANDBOX_READ").split(os.pathsep) if it),
+    )
+    socket = settings.data_dir / paths.DOOR / paths.SOCKET
+    programs = tuple(_programs(settings, search_path))
+    return Bubblewrap(search_path, home, settings.data_dir, socket, secrets, programs, readable)
+
+
+def require(settings: Settings, policies: Policies) -> int:
+    """Raises `UsageError` unless each project that needs the sandbox can have it. Returns how many do."""
+    wildcard = policies.channels.get(WILDCARD, {})
+    entries = [{**wildcard, **entry} for entry in policies.channels.values()] + [policies.dm] * bool(policies.dm)
+    answered = (entry for entry in entries if entry.get("respond") != "never")
+    directories = {it.get("directory") for it in answered if it.get("sandbox", settings.has_personal_credentials)}
+    if directories:
+        maker = bubblewrap(settings)
+        try:
+            for directory in sorted(filter(None, directories)):
+                maker.check(Sandbox(directory))
+            maker.require()
+        except NoSandbox as error:
+            raise UsageError(str(error)) from None
+    return len(directories)
+
+
+def check(settings: Settings, policies: Policies) -> Iterator[Finding]:
+    try:
+        if needing := require(settings, policies):
+            yield ok("sandbox", f"bubblewrap works, for {count(needing, 'project')}")
+    except UsageError as error:
+        yield from_error("sandbox", error, "")
+
+
+def _programs(settings: Settings, search_path: str) -> Iterator[Path]:
+    """Roadie, Pi, plugins and what is on PATH."""
+    yield from map(Path, (sys.prefix, sys.base_prefix, *roadie.__path__, *filter(os.path.isabs, paths.own_command())))
+    yield from (Path(it) for it in sys.path if it.endswith("-packages"))
+    yield settings.data_dir / paths.BIN
+    for folder in filter(os.path.isabs, search_path.split(os.pathsep)):
+        yield from installation_of(Path(folder))
+    with contextlib.suppress(UsageError):  # A missing Pi is reported where it is started.
+        yield from program.files(program.locate(settings.variables, settings.data_dir))
+    for name in settings.plugins:
+        if os.sep in name or name.lower().endswith(".py"):
+            yield Path(name).expanduser().absolute()
+        elif (spec := importlib.util.find_spec(name.partition(".")[0])) and spec.origin:
+            yield from map(Path, spec.submodule_search_locations or [spec.origin])
