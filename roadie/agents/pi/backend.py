@@ -176,7 +176,7 @@ class Pi(Backend):
         return logins.providers(self._host_for(SessionSpec("/", "")))
 
     def login(self, provider: str, guide: Guide) -> str:
-        return logins.Login(self._new_host(f"login to {provider}"), guide).run(provider)
+        return logins.Login(self._new_host(_Purpose(f"login to {provider}")), guide).run(provider)
 
     def process_ids(self) -> list[int]:
         return [host.pid for host in self._hosts if not host.ending]
