@@ -52,7 +52,7 @@ class Stage:
         # Nothing of this machine's own environment reaches Roadie or Pi, apart from a folder for Node's caches.
         self.env = {
             "HOME": str(self.home),
-            "PATH": os.defpath,
+            "PATH": f"{os.defpath}:{ROOT}/.cache/debian/bin",  # For bubblewrap.
             "LANG": "C.UTF-8",
             "TMPDIR": str(ROOT / ".cache/tmp"),
             "ROADIE_PI_BIN": PI,
