@@ -280,7 +280,7 @@ class Turn:
                 event = self._seat.next_event(self.view.due_in_s)
             except Empty:
                 event = None
-            if not (self._agent or event is self._early_ending or isinstance(event, events.Notice)):
+            if not (self._agent or event is self._early_ending or isinstance(event, events.Notice | events.Usage)):
                 event = None  # The agent has not been given this turn yet, so that is about a run of its own.
             match event:
                 case events.Ended():

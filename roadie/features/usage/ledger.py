@@ -17,6 +17,7 @@ from roadie.store.database import Database
 from roadie.store.models import Charge, DayTotal, SessionTotal, connection
 
 MOST_REMEMBERED = 20_000
+_AS_REPORTED = {*SUMS, "model", "purpose", "account"} - {"requests", "unpriced_tokens"}
 
 
 class Meter(NamedTuple):
@@ -65,7 +66,7 @@ class Ledger:
             "person": grant.person_id,
             "name": well_formed(grant.actor.name),
             "unpriced_tokens": 0 if usage.cost else usage.tokens,
-            **{name: getattr(usage, name) for name in (*SUMS, "model", "purpose", "account") if hasattr(usage, name)},
+            **{name: getattr(usage, name) for name in _AS_REPORTED},
         }
         self._total(Meter("turn", spender.turn_id))
         for meter in {Meter.of(spender, scope, period, today) for scope in SCOPES for period in ("", "day", "month")}:
