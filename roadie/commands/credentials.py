@@ -82,7 +82,7 @@ def _added(call: Call, account: Json) -> str:
     if account["kind"] == "claude-code":
         text += " Only Claude Code will use it."
     if account["pool"] != SHARED and call.roadie.workshop.options.text("ROADIE_CREDENTIALS").lower() in ("", "global"):
-        text += " Personal pools pay only once the host sets `ROADIE_CREDENTIALS` to `per-person`."
+        text += " While `ROADIE_CREDENTIALS` is `global`, only the shared pool or a `credential_pool` pays."
     return text
 
 
