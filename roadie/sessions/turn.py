@@ -151,7 +151,7 @@ class Turn:
             self.redraw()
         if answer and not ask.is_permission and all(answer.actor.person != it.actor.person for it in self.grants):
             # Whoever answers has spoken in this run, so their rules hold too. The speaker stays the same.
-            self.grants.insert(-1, self._workshop.gate.check(answer.actor, self.session.place))
+            self.grants += [self._workshop.gate.check(answer.actor, self.session.place), self.grants[-1]]
         return answer
 
     def spec_with(self, profile: Profile) -> SessionSpec:
