@@ -193,6 +193,18 @@ def test_a_stranger_links_connects_uses_their_tools_and_disconnects(real, stage,
     assert_no_token_is_in_sight(real, stage, chat, model, "a-token-stored-by-hand")
 
 
+@pytest.mark.on("slack")
+def test_personal_tools_are_refused_where_the_sandbox_cannot_be_had(real, stage, chat, model, talk):
+    ada, server = Someone(chat, stage.channel, "ada"), real.server("device", "notes")
+    start(stage, real, {ada.id: {"mcp_servers": [server]}}, PATH="/nowhere")
+    ada.click(ada.connect("notes: not connected"), "Connect notes", "needs bubblewrap")
+    talk("hello", user=ada.user).sees("needs bubblewrap")
+    assert not model.requests
+    stage.stop()
+    stage.run("credentials", "mcp", "set", "notes", "--person", ada.id, "--url", server["url"], stdin="a-dummy-token")
+    assert "needs bubblewrap" in stage.run("serve", status=2).stderr
+
+
 def test_discovery_stops_at_metadata_that_would_misdirect_a_token(real):
     url = real.server("pkce")["url"]
     for change, cause in (

@@ -213,6 +213,8 @@ class Service:
         roadie = Roadie(workshop)
         undo.callback(roadie.sessions.stop)
         extensions.register(roadie, self._plugins)
+        if workshop.gate.has_personal_credentials and not settings.has_personal_credentials:
+            sandboxing.require(settings, workshop.gate.channel_file.policies, holds_tokens=True)
         outbox.recover()
         roadie.sessions.recover()
 

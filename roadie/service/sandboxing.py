@@ -38,12 +38,13 @@ def bubblewrap(settings: Settings) -> Bubblewrap:
     return Bubblewrap(search_path, home, settings.data_dir, socket, secrets, programs, readable)
 
 
-def require(settings: Settings, policies: Policies) -> int:
+def require(settings: Settings, policies: Policies, holds_tokens: bool = False) -> int:
     """Raises `UsageError` unless each project that needs the sandbox can have it. Returns how many do."""
     wildcard = policies.channels.get(WILDCARD, {})
     entries = [{**wildcard, **entry} for entry in policies.channels.values()] + [policies.dm] * bool(policies.dm)
     answered = (entry for entry in entries if entry.get("respond") != "never")
-    directories = {it.get("directory") for it in answered if it.get("sandbox", settings.has_personal_credentials)}
+    by_default = settings.has_personal_credentials or holds_tokens
+    directories = {it.get("directory") for it in answered if it.get("sandbox", by_default)}
     if directories:
         maker = bubblewrap(settings)
         try:

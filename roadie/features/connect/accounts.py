@@ -39,11 +39,12 @@ class Accounts:
         grant, server = _chosen(call)
         if self._keyring.rows(grant.person_id, [server]):
             return self.listing(grant, f"{literal(server.name)} is connected already.")
+        self._keyring.require_sandbox(grant)
 
         def finish(tokens: Tokens, keep: Keep) -> Answer:
             if _chosen(call)[0].person_id != grant.person_id:  # Minutes have passed.
                 raise Denied("Your account has changed since this sign-in began. Start it again.")
-            keep(grant.person_id, server)
+            keep(grant, server)
             return self.listing(grant, self.try_out(grant, server))
 
         return self._dialogues.begin(replace(call, actor=grant.actor), server, finish)

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import gevent
 
+from roadie.access.gate import Grant
 from roadie.chat.platform import ChatError
 from roadie.chat.types import Button, Content, Form, FormField, Place
 from roadie.errors import OWN_FAULT, RoadieError, UsageError
@@ -21,7 +22,7 @@ from roadie.wording import code, duration, literal, one_line
 log = logging.getLogger(__name__)
 
 PASTE = "connect-paste"
-Keep = Callable[[str, Server], None]
+Keep = Callable[[Grant, Server], None]
 """Stores the token as this person's, for this server."""
 Finish = Callable[[Tokens, Keep], Answer]
 
@@ -93,9 +94,10 @@ class Dialogues:
     def _settle(self, tokens: Tokens, finish: Finish) -> Answer:
         is_kept = False
 
-        def keep(person_id: str, server: Server) -> None:
+        def keep(grant: Grant, server: Server) -> None:
             nonlocal is_kept
-            self._keyring.keep(Key.of(person_id, server), tokens)
+            self._keyring.require_sandbox(grant)
+            self._keyring.keep(Key.of(grant.person_id, server), tokens)
             is_kept = True
 
         try:

@@ -10,6 +10,7 @@ from typing import TypeVar
 import gevent
 from gevent.lock import Semaphore
 
+from roadie.access.gate import Grant
 from roadie.errors import RoadieError, UsageError
 from roadie.features.connect import mcp, oauth
 from roadie.features.connect.servers import Server
@@ -34,6 +35,11 @@ class Keyring:
     def guard(self, _: object = None) -> None:
         """Once a token is stored, everyone's agent gets the sandbox by default, or it could read that token."""
         self._workshop.gate.has_personal_credentials |= self._database.run(McpToken.select().exists)
+
+    def require_sandbox(self, grant: Grant) -> None:
+        """No token is taken that could not be guarded."""
+        if grant.policy.sandbox:
+            self._workshop.bubblewrap.require()
 
     def rows(self, person_id: str, servers: list[Server]) -> dict[Server, McpToken]:
         """Of these servers, those that the person has connected."""

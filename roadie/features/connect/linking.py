@@ -103,8 +103,11 @@ class Linking:
                 return NO_ACCESS
             said = "Linked. You can write to Roadie now."
             if server := matching(provider, servers_of(grant)):
-                keep(grant.person_id, server)
-                said += f" {self._accounts.try_out(grant, server)}"
+                try:
+                    keep(grant, server)
+                    said += f" {self._accounts.try_out(grant, server)}"
+                except RoadieError as error:
+                    said = f"Linked, but {literal(server.name)} is not connected. {error}"
             self._hooks.fire("person_admitted", grant)
             return self._accounts.listing(grant, said) if then_list else said
 
