@@ -14,7 +14,7 @@ from roadie.agents.backend import Sandbox
 from roadie.agents.pi.auth_file import AuthFile
 from roadie.agents.sandbox.bubblewrap import Bubblewrap, NoSandbox
 from tests.fakes.model import Bash
-from tests.stage import ROOT, TOOLS_PATH, eventually
+from tests.stage import PI, ROOT, TOOLS_PATH, eventually
 from tests.talk import Thread
 
 BOBS_KEY = "dummy-key-of-bob"
@@ -53,12 +53,23 @@ def test_an_agent_has_its_project_and_its_speakers_rights_and_nothing_else(stage
     (shown / "token").write_text(SECRET_KEY)
     (shown / "notes").write_text("for everyone")
     elsewhere, member = chat.add_channel("other"), chat.add_user("alice")
+    bob = chat.add_user("bob")
     channels = {
-        stage.channel.channel: {"directory": str(stage.project), "who": ["owner", f"user:{member.id}"]},
+        stage.channel.channel: {
+            "directory": str(stage.project),
+            "who": ["owner", f"user:{member.id}", f"user:{bob.id}"],
+        },
         elsewhere.channel: {"directory": str(other), "sandbox": False},
     }
     stage.configure({"channels": channels})
+    (private := stage.data_dir / "backends/pi").mkdir(parents=True)
+    (private / "node_modules").symlink_to(Path(PI).with_name("node_modules"))
+    (private / "pi").write_text(
+        Path(PI).read_text().replace(f"{Path(PI).parent}/node_modules", f"{private}/node_modules")
+    )
+    (private / "pi").chmod(0o755)
     stage.start(
+        ROADIE_PI_BIN="",
         PATH=TOOLS_PATH,
         ROADIE_CREDENTIALS="per-person-fallback",
         ROADIE_SANDBOX_READ=shown,
@@ -75,6 +86,15 @@ def test_an_agent_has_its_project_and_its_speakers_rights_and_nothing_else(stage
     outside.ask("look", files={"theirs.txt": BOBS_KEY.encode()})
     [theirs] = stage.data_dir.glob("files/*/theirs.txt")
 
+    # Bob's own key pays in a process of his own, which no other can see.
+    stage.run("credentials", "add", "--provider", "test", "--pool", f"slack:{bob.id}", stdin=BOBS_KEY)
+    bobs = talk("hello", user=bob)
+    bobs.answer()
+    assert model.requests[-1].key == BOBS_KEY
+    where = "readlink /proc/self/ns/pid"
+    assert run_by_agent(bobs, model, where, user=bob) != run_by_agent(thread, model, where)
+    assert model.requests[-1].key != BOBS_KEY
+
     hidden = [*secrets, their_session, theirs, stage.channel_file, stage.data_dir / "roadie.db"]
     (stage.project / "paths").write_text("\n".join(map(str, hidden)))
     look = f"xargs cat < paths; cat {shown}/notes; echo; grep -als 'ser[v]e' /proc/*/cmdline | wc -l"
@@ -83,6 +103,11 @@ def test_an_agent_has_its_project_and_its_speakers_rights_and_nothing_else(stage
     assert seen.strip().endswith("for everyone\n0")
     thread.say(f"!{look} && echo looked $((6*7))")
     assert BOBS_KEY not in thread.sees("looked 42").text
+    pre_run = f"cat {secrets[0]} 2>&1; true"
+    task = stage.run("send", "--channel", stage.channel.channel, "--send-at", "in 1h", "--pre-run", pre_run, "due")
+    stage.run("task", "run", task.stdout.strip())
+    model.wait(lambda: any("due" in it and "key: No such file" in it for it in model.heard), "the task")
+    stage.wait_idle()
 
     kept = [stage.agent_dir / "settings.json", stage.agent_dir / "extensions/x.ts", stage.data_dir / "bin/roadie"]
     kept += [shown / "notes", ROOT / "roadie"]
@@ -107,8 +132,9 @@ def test_an_agent_has_its_project_and_its_speakers_rights_and_nothing_else(stage
     eventually(lambda: are_gone(running), "the aborted tools to stop")
     stage.wait_idle()
     assert not are_gone(earlier)
+    sessions = len(list(stage.agent_dir.glob("sessions/sandbox-*/*.jsonl")))
     thread.say(".fork")
-    eventually(lambda: len(list(stage.agent_dir.glob("sessions/sandbox-*/*.jsonl"))) == 2, "the fork")
+    eventually(lambda: len(list(stage.agent_dir.glob("sessions/sandbox-*/*.jsonl"))) > sessions, "the fork")
 
     # After a crash nothing is left. A session keeps its history and attachments, also on entering the sandbox.
     stage.wait_idle()

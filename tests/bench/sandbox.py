@@ -34,7 +34,7 @@ def _measure(sandbox):
         def typical(work, arguments):
             return ms(median(settle() or timed(work, *it) for it in arguments))
 
-        return {
+        figures = {
             "a project's first answer": typical(begin, [()]),
             "a later thread's first answer": typical(begin, [()] * 7),
             "a turn with 1 shell call": typical(threads[1].ask, [("single",)] * 7),
@@ -42,3 +42,5 @@ def _measure(sandbox):
             "!command": typical(command, [(number,) for number in range(1, 8)]),
             "memory, with one project": mb(memory(stage)),
         }
+        stage.restart()
+        return figures | {"the first answer after a restart": typical(begin, [()])}

@@ -254,15 +254,17 @@ class Pi(Backend):
 
     def _new_host(self, purpose: _Purpose) -> Host:
         directory = purpose.reserved_for if os.path.isdir(purpose.reserved_for) else "/"
-        host = Host(self._settings.host, directory, self._new_cell(purpose.sandbox) if purpose.sandbox else None)
+        host = Host(
+            self._settings.host, directory, self._new_cell(purpose.sandbox, purpose.owner) if purpose.sandbox else None
+        )
         self._hosts[host] = purpose
         return host
 
-    def _new_cell(self, sandbox: Sandbox) -> cell.Cell:
+    def _new_cell(self, sandbox: Sandbox, owner: str) -> cell.Cell:
         sessions = session_files.folder_for(self._session_root, sandbox)
         assert sessions
         try:
-            return cell.Cell(self._settings.bubblewrap, sandbox, Path(self._agent_dir), sessions)
+            return cell.Cell(self._settings.bubblewrap, sandbox, owner, Path(self._agent_dir), sessions)
         except OSError as error:
             raise NoSandbox(f"Could not set up the sandbox: {error}.") from None
 

@@ -1,6 +1,7 @@
 """What one Pi process needs in its sandbox: its settings, its logins, its sessions and their attachments."""
 
 import contextlib
+import hashlib
 import os
 import re
 import shutil
@@ -16,13 +17,15 @@ from roadie.agents.sandbox.bubblewrap import Bubblewrap
 from roadie.agents.sandbox.view import real
 
 FOLDER = "sandboxes"
+CACHES = ("jiti", "node-compile-cache")
+"""They halve the time that Pi takes to start. They hold code, so no two sandboxes or owners share them."""
 PIECE_BYTES = 1 << 20
 _NOT_SHOWN = re.compile(r"sessions|tmp|auth\.json.*|crashes\.json|.*\.(lock|log)")
 _ATTACHMENTS = re.compile(rb"/files/([0-9a-f]{24})/")
 
 
 class Cell:
-    def __init__(self, bubblewrap: Bubblewrap, sandbox: Sandbox, agent_dir: Path, sessions: Path) -> None:
+    def __init__(self, bubblewrap: Bubblewrap, sandbox: Sandbox, owner: str, agent_dir: Path, sessions: Path) -> None:
         """Raises `NoSandbox` or `OSError`."""
         bubblewrap.require()
         self._bubblewrap = bubblewrap
@@ -39,6 +42,10 @@ class Cell:
         view.place(real(sessions), real(sessions), is_writable=True)
         if (mcp_logins := real(agent_dir / "mcp-auth.json")).is_file():  # Unlike `auth.json`, it names no commands.
             view.place(mcp_logins, mcp_logins, is_writable=True)
+        digest = hashlib.sha256(repr((sandbox, owner)).encode()).hexdigest()[:16]
+        for name in CACHES:
+            (cache := bubblewrap.data_dir / "sandbox-caches" / digest / name).mkdir(parents=True, exist_ok=True)
+            view.place(cache, real("/tmp") / name, is_writable=True)
 
         (bubblewrap.data_dir / FOLDER).mkdir(exist_ok=True)
         self._own = Path(tempfile.mkdtemp(dir=bubblewrap.data_dir / FOLDER))
