@@ -57,12 +57,19 @@ def test_a_turn_moves_through_a_rotation_and_waits_when_all_is_spent(talk, stage
     model.configure_pi(stage.agent_dir, compaction={"keepRecentTokens": 1})
     catalogue = json.loads((stage.agent_dir / "models.json").read_text())
     catalogue["providers"]["test"]["models"].append({"id": "tiny", "contextWindow": 200})
+    catalogue["providers"]["groq"] = {"baseUrl": f"{model.url}/v1"}
     (stage.agent_dir / "models.json").write_text(json.dumps(catalogue))
     assert talk("hello").answer() == "echo: hello" and keys_since(model) == [API_KEY]
     eventually(lambda: model.titles)
     model.forget()
 
     add(stage, "sk-ant-oat01-for-claude-code", "anthropic")
+    groq = add(stage, "groq-secret", "groq")
+    talk("hello").answer()
+    assert keys_since(model) == ["groq-secret"]
+    eventually(lambda: model.titles)
+    model.forget()
+    stage.run("credentials", "remove", groq)
     first, _ = add(stage, "first-secret"), add(stage, "second-secret")
     add(stage, "local-secret", "local", "--base-url", f"{model.url}/v1")
     stage.run("credentials", "rotation", "set", "main", "anthropic/claude", "test/tiny", "test/other", "local/llama")
@@ -113,6 +120,16 @@ def test_a_turn_moves_through_a_rotation_and_waits_when_all_is_spent(talk, stage
     thread.sees("No account is pinned")
     assert thread.ask("free") == "So it is." and keys_since(model, start) == ["local-secret"]
 
+    # When the last model that is wide enough refuses the conversation too, it is compacted.
+    stage.run("credentials", "rotation", "set", "main", "local/llama", "local/mistral")
+    start, model.refusals["local-secret"] = len(model.requests), [Failure(400, "context_length_exceeded")] * 2
+    assert thread.ask("too much") == "So it is."
+    assert [request.model for request in model.requests[start : start + 2]] == ["llama", "mistral"]
+    assert not model.requests[start + 2].tools
+
+    with closing(sqlite3.connect(stage.data_dir / "roadie.db")) as database:
+        paid = set(database.execute("SELECT purpose FROM charge WHERE account = ?", [first]))
+    assert paid == {("step",), ("title",), ("compaction",)}
     children = psutil.Process(stage.process.pid).children(recursive=True)
     files = [path.read_bytes() for path in stage.home.rglob("*") if path.is_file()]
     exposed = b"".join(files) + str([(it.cmdline(), it.environ()) for it in children] + thread.posts).encode()
@@ -200,6 +217,11 @@ def test_the_order_of_accounts_and_models(tokens, overflowed, kept, expected):
     request = ModelRequest(windows, tokens, tuple(Failed("", it, "overflow") for it in overflowed), None)
     found = candidates(pools, request, kept and Candidate(Account(id=kept[0]), kept[1]))
     assert [f"{it.account.id} {it.model}" for it in found] == expected
+
+
+def test_a_misspelt_mode_is_refused(shell):
+    refusal = shell.run("serve", env={"ROADIE_CREDENTIALS": "perperson"}, status=2).stderr
+    assert "must be global, per-person or per-person-fallback, not 'perperson'" in refusal
 
 
 def test_how_long_a_limit_lasts():

@@ -25,6 +25,11 @@ NUMBERS = (
     "ROADIE_PLUGIN_TIMEOUT",
     "ROADIE_SHELL_TIMEOUT",
 )
+CHOICES = {
+    "ROADIE_CREDENTIALS": ("global", "per-person", "per-person-fallback"),
+    "ROADIE_THREAD_BILLING": ("owner", "speaker"),
+}
+"""The first of each is the default."""
 LONGEST_SECRET = 4096
 _OTHERS_SECRETS = re.compile(r"(_KEY|_TOKEN|_SECRET|_PASSWORD)$")
 _NOT_FOR_AGENTS = re.compile(r"ROADIE_|NOTIFY_SOCKET$|WATCHDOG_|CREDENTIALS_DIRECTORY$")
@@ -53,6 +58,8 @@ class Settings:
         self.switch("ROADIE_TITLES", True)
         for name in NUMBERS:
             self.number(name, 1)
+        for name in CHOICES:
+            self.choice(name)
 
     def text(self, name: str, default: str = "") -> str:
         return self.variables.get(name, default).strip()
@@ -76,6 +83,12 @@ class Settings:
             raise UsageError(f"{name} must be 1 or 0, not {self.text(name)!r}.")
         return _SWITCH.get(text, default)
 
+    def choice(self, name: str) -> str:
+        *others, last = values = CHOICES[name]
+        if (value := self.text(name).lower() or values[0]) not in values:
+            raise UsageError(f"{name} must be {', '.join(others)} or {last}, not {self.text(name)!r}.")
+        return value
+
     def path(self, name: str) -> Path | None:
         return Path(os.path.abspath(os.path.expanduser(text))) if (text := self.text(name)) else None
 
@@ -95,7 +108,7 @@ class Settings:
 
     @property
     def has_personal_credentials(self) -> bool:
-        return self.text("ROADIE_CREDENTIALS").lower() not in ("", "global")
+        return self.choice("ROADIE_CREDENTIALS") != "global"
 
     @property
     def secrets(self) -> set[str]:

@@ -157,6 +157,7 @@ function forward(sid: number, open: Open, event: pi.AgentSessionEvent) {
 	const { type } = event;
 	if (type === "message_update") {
 		const update = event.assistantMessageEvent;
+		if ("restartedAfter" in update) emit({ sid, type: "restarted", errorMessage: update.restartedAfter });
 		if (update.type === "text_delta") emit({ sid, type: update.type, delta: update.delta });
 	} else if (type === "message_start") {
 		emit({ sid, type, role: event.message.role, point: open.session.sessionManager.getLeafId() });
@@ -253,11 +254,18 @@ async function* routed(sid: number, runtime: pi.ModelRuntime, choices: Model[], 
 		};
 		const maxTokens = options.maxTokens && Math.min(options.maxTokens, model.maxTokens);
 		const once = { ...options, maxTokens, maxRetries: 0, fetch: model.api === "bedrock-converse-stream" ? undefined : watched };
+		// A step starts once. Its next event carries the news of a restart, which so keeps its place among the text.
+		let restart = hasStarted ? { restartedAfter: failures.at(-1)!.message } : undefined;
 		failed = undefined;
 		for await (const event of await attempt(runtime, model, route, context, once)) {
 			if (event.type === "error" && event.reason === "error") failed = event;
-			else if (event.type !== "start" || !hasStarted) yield event;
-			hasStarted ||= event.type === "start";
+			else if (event.type !== "start") {
+				yield { ...event, ...restart };
+				restart = undefined;
+			} else if (!hasStarted) {
+				hasStarted = true;
+				yield event;
+			}
 		}
 		if (!failed) return;
 		// A provider may quote the key, and Pi writes errors to the session's file.

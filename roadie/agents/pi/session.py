@@ -47,7 +47,6 @@ class PiSession(AgentSession):
         self._untaken: deque[int] = deque()
         self._ending = events.Ended("completed")
         self._is_aborting = False
-        self._is_in_step = False
         self._compacting: object = None
         self._compaction_deadline: object = None
         self._questions = Questions(host, spec)
@@ -206,15 +205,10 @@ class PiSession(AgentSession):
                 self._report(events.Started())
             case "message_start" if record["role"] == "user" and self._untaken:
                 self._take(self._untaken[0], record["point"] or "")
-            case "message_start":
-                self._is_in_step = record["role"] == "assistant"
-            case "route":
-                if record["failures"] and self._is_in_step:  # What the failed attempt has said no longer counts.
-                    self._report(events.Retrying(record["failures"][-1]["message"]))
-                    self._report(events.Responding())
-                self._questions.take(record, self._supervisor)
+            case "restarted":  # On another account. What the failed attempt has said no longer counts.
+                self._report(events.Retrying(record["errorMessage"]))
+                self._report(events.Responding())
             case "message_end":
-                self._is_in_step = False
                 self._ending = translate.ending(record)
             case "compaction_start":
                 self._limit_compaction()
@@ -235,7 +229,7 @@ class PiSession(AgentSession):
             case "permit" | "tool" | "dialog":
                 self.was_unheard |= not self._supervisor
                 self._questions.take(record, self._supervisor)
-            case "step":
+            case "step" | "route":
                 self._questions.take(record, self._supervisor)
             case "halted":
                 self._ending = events.Ended("aborted", record["reason"])

@@ -4,6 +4,7 @@ import json
 import time
 from collections.abc import Callable
 from functools import partial
+from typing import NamedTuple
 
 import gevent
 from gevent.event import Event
@@ -12,10 +13,17 @@ from roadie import keys
 from roadie.errors import RoadieError
 from roadie.promise import Promise
 from roadie.sessions.context import Workshop
-from roadie.store.models import Account, Billing, Rotation
+from roadie.store.models import Account, Billing, Rotation, connection
 from roadie.wording import code, one_line
 
 REFRESH_AHEAD_S = 300
+
+
+class Bill(NamedTuple):
+    """A `Billing` row. There is one for each session, and tuples load many times faster."""
+
+    pool: str = ""
+    pinned: str = ""
 
 
 class Book:
@@ -30,7 +38,8 @@ class Book:
         self._database = workshop.database
         self._opened: dict[str, str] = {}
         self._refreshing: dict[str, Promise[str]] = {}
-        self._billing = {row.session_id: row for row in self._database.run(lambda: list(Billing.select()))}
+        bills = Billing.select(Billing.session_id, Billing.pool, Billing.pinned)
+        self._billing = {row[0]: Bill(*row[1:]) for row in self._database.run(lambda: list(connection.execute(bills)))}
         self.load()
 
     def load(self) -> None:
@@ -49,14 +58,12 @@ class Book:
         self.cooling_until[account_id] = until = max(time.time() + seconds, self.cooling_until.get(account_id, 0))
         self._database.soon(Account.update(cooling_until=until).where(Account.id == account_id).execute)
 
-    def billing(self, session_id: str) -> Billing:
-        return self._billing.get(session_id) or Billing(session_id=session_id)
+    def billing(self, session_id: str) -> Bill:
+        return self._billing.get(session_id, Bill())
 
     def bill(self, session_id: str, **changes: str) -> Promise[int]:
-        before = self.billing(session_id)
-        row = {"session_id": session_id, "pool": before.pool, "pinned": before.pinned, **changes}
-        self._billing[session_id] = Billing(**row)
-        return self._database.soon(Billing.replace(**row).execute)
+        self._billing[session_id] = bill = self.billing(session_id)._replace(**changes)
+        return self._database.soon(Billing.replace(session_id=session_id, **bill._asdict()).execute)
 
     def secret(self, account: Account) -> str:
         if account.secret not in self._opened:

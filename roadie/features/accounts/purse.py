@@ -25,6 +25,8 @@ MOST_LIMITS = 10
 """How often one account may turn one request away. One that has run out of credit would do so for ever."""
 LONGEST_WAIT_S = 20
 """A wait does not notice that the clock was set or the machine suspended."""
+NEWS_S = 5
+"""How far the end of a wait must move for the thread to be told again."""
 OWN_LOGIN = "(the agent's own login)"
 
 
@@ -150,7 +152,7 @@ class Purse(Payer):
         return sum(failure.account == last.account for failure in request.failures) < MOST_LIMITS
 
     def _wait(self, until: float, now: float) -> None:
-        if abs(until - self._told_until) > COOLING_S * MOST_LIMITS:  # Not again for each of several short waits.
+        if abs(until - self._told_until) > NEWS_S:
             self._told_until = until
             when = time.strftime("%H:%M UTC" if until - now < 24 * 3600 else "%d %b %H:%M UTC", time.gmtime(until))
             self._say(

@@ -12,14 +12,13 @@ from roadie.service.settings import Settings
 
 def check(settings: Settings, models: Collection[str]) -> list[Finding]:
     """Nothing if the agents' own logins pay."""
-    is_global = settings.text("ROADIE_CREDENTIALS").lower() in ("", "global")
     try:
         with closing(sqlite3.connect(f"{(settings.data_dir / paths.DATABASE).as_uri()}?mode=ro", uri=True)) as reader:
             accounts = list(reader.execute("SELECT provider, pool FROM account WHERE kind != 'claude-code'"))
             rotations = dict(reader.execute("SELECT 'roadie/' || name, models FROM rotation"))
     except sqlite3.Error:
         return []  # The database has a check of its own.
-    providers = {provider for provider, pool in accounts if pool == "shared" or not is_global}
+    providers = {provider for provider, pool in accounts if pool == "shared" or settings.has_personal_credentials}
     named = {model or settings.text("ROADIE_PI_MODEL") for model in models}
     return list(_judge(named, providers, rotations)) if providers else []
 
