@@ -12,6 +12,7 @@ from roadie.agents.pi.host import RELAY
 
 PI_HOME = Path(__file__).parent.parent / ".cache/backends/pi"
 OPTIONS = {"strict": True, "noEmit": True, "skipLibCheck": True, "module": "nodenext", "types": ["node"]}
+OPTIONS |= {"allowImportingTsExtensions": True, "noUnusedLocals": True}
 
 node = Path(shlex.split((PI_HOME / "pi").read_text().splitlines()[1])[1])
 env = os.environ | {"PATH": f"{node.parent}{os.pathsep}{os.environ['PATH']}"}
@@ -19,8 +20,10 @@ folder = PI_HOME / "check"
 if not (folder / "node_modules/.bin/tsc").exists():
     packages = ["typescript@5.9", "@types/node@22"]
     subprocess.run(["npm", "install", "--prefix", folder, "--silent", "--no-audit", *packages], env=env, check=True)
-shutil.copy(RELAY, folder / "relay.mts")
-(folder / "tsconfig.json").write_text(json.dumps({"compilerOptions": OPTIONS, "files": ["relay.mts"]}))
+shutil.rmtree(folder / "relay", ignore_errors=True)
+shutil.copytree(RELAY.parent, folder / "relay")
+(folder / "relay/package.json").write_text('{"type": "module"}')
+(folder / "tsconfig.json").write_text(json.dumps({"compilerOptions": OPTIONS, "include": ["relay"]}))
 status = subprocess.run([folder / "node_modules/.bin/tsc", "-p", folder], env=env).returncode
-print("relay.ts has type errors" if status else "relay.ts fits Pi's types")
+print("The relay has type errors" if status else "The relay fits Pi's types")
 sys.exit(status)

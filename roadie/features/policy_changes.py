@@ -23,4 +23,4 @@ def _follow(roadie: Roadie) -> None:
             log.warning("%s: %s", roadie.gate.channel_file.path, caution)
         for conversation in roadie.sessions.live.values():
             if conversation.turn and conversation.waiting:
-                gevent.spawn(conversation.turn.review)
+                gevent.spawn(conversation.turn.handover.review)

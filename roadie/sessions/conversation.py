@@ -62,7 +62,7 @@ class Conversation:
         self._seat.enqueue(message)
 
     def can_drop(self, message: Message) -> bool:
-        return not (self.turn and self.turn.has_handed(message))
+        return not (self.turn and message.id in self.turn.handover.handed)
 
     def drop(self, messages: list[Message], actor: Actor) -> None:
         self._seat.turn_away(messages, f"{actor.name} took it out of the queue.", quietly=True)

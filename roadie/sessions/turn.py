@@ -14,8 +14,7 @@ import gevent
 from gevent.event import Event
 from gevent.queue import Empty
 
-from roadie.access.gate import Grant, Unverified
-from roadie.access.speaker import SpeakerContext
+from roadie.access.gate import Grant
 from roadie.agents import events
 from roadie.agents.backend import AgentCrashed, AgentSession, SessionLost, SessionSpec, Verdict
 from roadie.chat.types import Actor, Content
@@ -26,6 +25,7 @@ from roadie.replies.progress import Progress
 from roadie.replies.view import TurnView
 from roadie.sessions import prompts
 from roadie.sessions.context import TurnContext
+from roadie.sessions.handover import Handover
 from roadie.sessions.inbox import Settlement, new_id
 from roadie.sessions.interruption import Interruption
 from roadie.sessions.metering import Spender
@@ -34,7 +34,7 @@ from roadie.sessions.permits import Permits
 from roadie.sessions.profiles import Profile, ProfileContext, instructions_for, profile_for, spec_for
 from roadie.sessions.requests import Answer, Ask
 from roadie.sessions.seat import Seat
-from roadie.sessions.sections import Section, SessionContext, refine
+from roadie.sessions.sections import SessionContext
 from roadie.sessions.tokens import Bearer, shell_variables
 from roadie.sessions.tools import BridgeTool, Caller
 from roadie.store.database import StorageFailure
@@ -53,8 +53,7 @@ class Turn:
         self._workshop = workshop = seat.workshop
         self.session = session = seat.session
         self._seen = messages
-        self._handed: dict[int, Grant] = {}
-        self._gathering: dict[int, gevent.Greenlet[..., list[Section]]] = {}
+        self.handover = Handover(seat, self._can_serve)
         self.grants = grants
         """Everyone who has spoken in this run, the current speaker last."""
         self.afterword: list[Post] = []
@@ -64,7 +63,6 @@ class Turn:
         self._token = ""
         self._agent: AgentSession | None = None if messages else seat.agent
         self._is_responding = False
-        self._may_steer = True
         self._early_ending: events.Ended | None = None
         self._aborted_by: Actor | None = None
         self._halt: Content | None = None
@@ -97,7 +95,8 @@ class Turn:
         except Exception:
             ending = self._own_failure()
         finally:
-            gevent.killall([opening, *self._gathering.values()])
+            opening.kill()
+            self.handover.stop()
             self._workshop.tokens.revoke(self._token)
         try:
             self._end(ending)
@@ -171,22 +170,6 @@ class Turn:
             raise RoadieError(f"{name} is not available in this turn.")
         return self._tools[name]
 
-    def has_handed(self, message: Message) -> bool:
-        """Whether the agent holds a copy of a waiting message."""
-        return message.id in self._handed
-
-    def review(self) -> None:
-        """From another greenlet: the policies may have changed, so the waiting messages are judged again."""
-        grants: dict[Message, Grant | None] = {}
-        for message in list(self._seat.waiting):
-            try:
-                grants[message] = self._workshop.gate.check(message.actor, self.session.place)
-            except Unverified:
-                continue
-            except RoadieError:
-                grants[message] = None
-        self._seat.mailbox.put(partial(self._apply_review, grants))
-
     def make_way(self) -> None:
         """From another greenlet: finish the open message, so that what is posted next comes below it."""
 
@@ -240,7 +223,7 @@ class Turn:
         except Exception:
             self._end_early(self._own_failure())
             return
-        sections = [] if self._seen[0].kind == Kind.COMPACT else self._sections_for(self.grants[-1])
+        sections = [] if self._seen[0].kind == Kind.COMPACT else self.handover.sections_for(self.grants[-1])
         self._seat.wait_for_files(self._seen)
         if self._aborted_by:
             return
@@ -250,20 +233,6 @@ class Turn:
             agent.compact(self._seen[0].text)
         else:
             agent.prompt(prompts.for_turn(self._seen, history, self._context_lines, sections))
-
-    def _sections_for(self, grant: Grant) -> list[Section]:
-        return refine(self._workshop.hooks, "context_sections", [], SpeakerContext.of(grant, self.session.id))
-
-    def _sections_to_steer(self, message: Message, grant: Grant) -> list[Section] | None:
-        """A new speaker brings their own context. None while it is being gathered, which must not hold up the reply."""
-        if gathering := self._gathering.pop(message.id, None):
-            return gathering.get()
-        previous = [*self.grants, *self._handed.values()][-1]
-        if grant.actor.person == previous.actor.person or not self._workshop.hooks.has("context_sections"):
-            return []
-        self._gathering[message.id] = gathering = gevent.spawn(self._sections_for, grant)
-        gathering.rawlink(lambda _: self._seat.mailbox.put(None))
-        return None
 
     def _end_early(self, ending: events.Ended) -> None:
         self._early_ending = self._early_ending or ending
@@ -288,7 +257,7 @@ class Turn:
                 case events.Responding():
                     self._on_step()
                 case events.Taken(message_id, point):
-                    if message_id in self._handed:
+                    if message_id in self.handover.handed:
                         self._take_up(message_id)
                     for message in (message for message in self._seen if message.id == message_id):
                         self._points.append((message, point))
@@ -302,8 +271,8 @@ class Turn:
                     self._workshop.outbox.say(self.session.place, text)
             if event:
                 self.view.apply(event)
-            if self._is_responding and self._may_steer and not self._aborted_by:
-                self._hand_over()
+            if self._agent and self._is_responding and not self._aborted_by:
+                self.handover.advance(self._agent, self.grants[-1])
             if self._seat.mailbox.empty() or not self.view.due_in_s:
                 self.view.refresh()
 
@@ -325,56 +294,15 @@ class Turn:
             self._task = ""
             self._workshop.hooks.fire("turn_underway", self.context("running", task))
 
-    def _hand_over(self) -> None:
-        """Give the agent the waiting messages, in order. They stay in our queue until it has taken them."""
-        assert self._agent
-        for message in list(self._seat.waiting):
-            if self.has_handed(message) or (message.kind == Kind.QUEUED and not message.interruptions):
-                continue
-            if message.interruptions or message.kind != Kind.PROMPT or self._seat.is_fetching(message):
-                return
-            if message.id in self._gathering and not self._gathering[message.id].ready():
-                return
-            if profile_for(self._workshop, self._profile_context) != self.profile:
-                self._may_steer = False  # Another agent or model has been chosen, and the next turn will have it.
-                return
-            if self._workshop.gate.channel_file.has_changed:
-                return  # Waiting for the new version would stall the stream. A `review` follows it.
-            grant = self._seat.admit(message)
-            if message not in self._seat.waiting:
-                continue
-            if not grant:
-                self._may_steer = False  # The host's filters are failing. It is tried again after this turn.
-                return
-            if not self.payer.covers(grant):
-                self._may_steer = False  # Someone else pays for it, so it gets a turn of its own.
-                return
-            if grant.policy.sandbox and not self.spec.sandbox:
-                self._may_steer = False  # It gets a turn of its own, in the sandbox.
-                return
-            if (sections := self._sections_to_steer(message, grant)) is None:
-                return
-            self._handed[message.id] = grant
-            self._workshop.database.soon(partial(self._workshop.inbox.hand, message))
-            self._agent.steer(prompts.for_turn([message], sections=sections))
-
-    def _apply_review(self, grants: dict[Message, Grant | None]) -> None:
-        """The agent's queue can only be cleared as a whole, after which `_hand_over` gives it the rest again."""
-        if self.is_over.is_set():
-            return
-        self._handed |= {it.id: grant for it, grant in grants.items() if grant and self.has_handed(it)}
-        lost = [message for message, grant in grants.items() if not grant]
-        if self._agent and any(map(self.has_handed, lost)):
-            for message_id in self._agent.withdraw():
-                self._handed.pop(message_id, None)
-        for message in lost:
-            if message in self._seat.waiting and not self.has_handed(message):
-                self._seat.refuse(message)
+    def _can_serve(self, grant: Grant) -> bool:
+        """Not once another agent or model has been chosen, if someone else pays, or if it lacks their sandbox."""
+        is_current = profile_for(self._workshop, self._profile_context) == self.profile
+        return is_current and self.payer.covers(grant) and bool(self.spec.sandbox or not grant.policy.sandbox)
 
     def _take_up(self, message_id: int) -> None:
         message = next(message for message in self._seat.waiting if message.id == message_id)
         self._seat.waiting.remove(message)
-        self.grants.append(self._handed.pop(message_id))
+        self.grants.append(self.handover.handed.pop(message_id))
         self._workshop.tokens.revoke(self._token)
         self._token = ""
         self._note(self.view.end_step())

@@ -1,1 +1,1 @@
-"""Pi. Many sessions share one host process, which runs `relay.ts` as its only extension."""
+"""Pi. Many sessions share one host process, which runs `relay/` as its only extension."""

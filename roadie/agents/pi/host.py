@@ -21,7 +21,7 @@ from roadie.promise import Promise
 log = logging.getLogger(__name__)
 Json = dict[str, Any]
 
-RELAY = Path(__file__).with_name("relay.ts")
+RELAY = Path(__file__).with_name("relay") / "index.ts"
 # The host's own session only carries our calls, so it loads nothing.
 ARGUMENTS = [
     "--mode",

@@ -1,0 +1,120 @@
+/** What is put into each session, and what is passed on from it. */
+import { AsyncLocalStorage } from "node:async_hooks";
+import { readFile } from "node:fs/promises";
+import * as pi from "@earendil-works/pi-coding-agent";
+import { ask, emit, type Json } from "./wire.ts";
+
+export type Open = { session: pi.AgentSession; running: boolean; input: Promise<unknown> };
+
+
+export const sessions = new Map<number, Open>();
+export const shellOwner = new AsyncLocalStorage<number>();
+
+/** The dialogs and notices of the user's extensions go to Roadie. The rest of a terminal's interface does nothing. */
+export function dialogs(sid: number, silent: pi.ExtensionUIContext): pi.ExtensionUIContext {
+	const dialog = async (body: Json, options?: pi.ExtensionUIDialogOptions) => {
+		const signals = [options?.signal, options?.timeout && AbortSignal.timeout(options.timeout)];
+		return (await ask(sid, "dialog", body, AbortSignal.any(signals.filter((signal) => !!signal)))).value;
+	};
+	return {
+		...silent,
+		select: (title, choices, options) => dialog({ title, choices }, options),
+		confirm: async (title, message, options) => (await dialog({ title, message, confirm: true }, options)) === true,
+		input: (title, message, options) => dialog({ title, message }, options),
+		editor: (title, prefill) => dialog({ title, prefill }),
+		notify: (message) => emit({ sid, type: "notify", message }),
+	};
+}
+
+/** The files that are images, each within the size that providers take. */
+export async function images(paths: string[]) {
+	const found = [];
+	for (const path of paths) {
+		const type = await pi.detectSupportedImageMimeTypeFromFile(path).catch(() => null);
+		const image = type && (await pi.resizeImage(await readFile(path), type));
+		if (image) found.push({ type: "image" as const, data: image.data, mimeType: image.mimeType });
+	}
+	return found;
+}
+
+/** The extension inside each session: Roadie's tools, a verdict before every call, and the turn's variables. */
+export function gate(sid: number, cwd: string, settings: pi.SettingsManager, tools: Json[]): pi.ExtensionFactory {
+	let env: Json = {};
+	return (api) => {
+		for (const { name, description, parameters } of tools) {
+			api.registerTool({
+				name,
+				label: name,
+				description,
+				parameters,
+				async execute(toolCallId, args, signal) {
+					const { text, error } = await ask(sid, "tool", { toolCallId, name, args }, signal);
+					if (text === undefined) throw new Error(error ?? "Stopped.");
+					return { content: [{ type: "text", text }], details: undefined };
+				},
+			});
+		}
+		const bash = pi.createBashToolDefinition(cwd, {
+			shellPath: settings.getShellPath(),
+			commandPrefix: settings.getShellCommandPrefix(),
+			spawnHook: (shell) => ({ ...shell, env: { ...shell.env, ...env } }),
+		});
+		api.registerTool({ ...bash, execute: (...args) => shellOwner.run(sid, () => bash.execute(...args)) });
+		const isHalted = async (signal?: AbortSignal) => !!(await ask(sid, "step", {}, signal)).reason;
+		api.on("session_before_compact", async ({ signal }) => ((await isHalted(signal)) ? { cancel: true } : undefined));
+		api.on("cache_warming_decision", async () => ((await isHalted()) ? { action: "stop" } : undefined));
+		api.on("tool_call", async ({ toolCallId, toolName, input }, { signal }) => {
+			const verdict = await ask(sid, "permit", { toolCallId, toolName, args: input }, signal);
+			if (verdict.allow) env = verdict.env; // A step's calls are all judged before any runs.
+			Object.assign(input, verdict.args);
+			return verdict.allow ? undefined : { block: true, reason: verdict.reason ?? "Stopped." };
+		});
+	};
+}
+
+/** Between two steps, when every tool has finished, Roadie may end the run. */
+export function askBetweenSteps(sid: number, session: pi.AgentSession) {
+	const finish = session.agent.finishTurn;
+	session.agent.finishTurn = async (step, signal) => {
+		const decision = (await finish?.(step, signal)) ?? undefined;
+		const isLast = step.message.stopReason === "stop" && !step.toolResults.length && !session.agent.hasQueuedMessages();
+		if (signal?.aborted || (isLast && decision?.action !== "continue")) return decision;
+		const { reason } = await ask(sid, "step", {}, signal);
+		if (!reason) return decision;
+		emit({ sid, type: "halted", reason });
+		void session.abort(); // Or Pi would retry, compact, or take up its queue.
+		return { action: "end" };
+	};
+}
+
+/** What models have used apart from the steps: for a summary, within a tool, or to keep a cache warm. */
+export function forwardUsage(sid: number, { model }: pi.AgentSession, event: pi.AgentSessionEvent) {
+	const report = ({ usage, ...rest }: Json) => usage && emit({ provider: model?.provider, model: model?.id, ...rest, sid, type: "usage", usage });
+	if (event.type === "compaction_end") report({ kind: "compaction", usage: event.result?.usage });
+	else if (event.type === "message_end" && event.message.role === "toolResult") report({ kind: "tool", usage: event.message.usage });
+	else if (event.type === "entry_appended" && event.entry.type === "usage") report({ ...event.entry, id: undefined });
+}
+
+/** Pass an event on without the copies of the conversation that Pi attaches to it. */
+export function forward(sid: number, open: Open, event: pi.AgentSessionEvent) {
+	const { type } = event;
+	if (type === "message_update") {
+		const update = event.assistantMessageEvent;
+		if ("restartedAfter" in update) emit({ sid, type: "restarted", errorMessage: update.restartedAfter });
+		if (update.type === "text_delta") emit({ sid, type: update.type, delta: update.delta });
+	} else if (type === "message_start") {
+		emit({ sid, type, role: event.message.role, point: open.session.sessionManager.getLeafId() });
+	} else if (type === "message_end" && event.message.role === "assistant") {
+		const { provider, model, usage, stopReason, errorMessage } = event.message;
+		const window = open.session.model?.contextWindow;
+		emit({ sid, type, provider, model, usage, stopReason, errorMessage, window });
+	} else if (type === "tool_execution_end" || type === "compaction_end") {
+		emit({ sid, ...event, result: undefined });
+	} else if (type === "agent_start" || type === "agent_settled") {
+		open.running = type === "agent_start";
+		if (!open.running) open.session.clearQueue();
+		emit({ sid, type });
+	} else if (type === "tool_execution_start" || type === "auto_retry_start" || type === "compaction_start") {
+		emit({ sid, ...event });
+	}
+}

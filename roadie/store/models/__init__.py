@@ -1,0 +1,66 @@
+"""The tables. Query them only inside `Database.run`; a loaded row is plain data and may be read anywhere."""
+
+from roadie.store.models.access import Binding, Invitation, Pairing, Welcome
+from roadie.store.models.accounts import Account, Billing, McpClient, McpToken, Rotation
+from roadie.store.models.base import PlacedRow, Row, connection
+from roadie.store.models.sessions import (
+    Choice,
+    Cursor,
+    Delivery,
+    Kind,
+    Line,
+    Message,
+    Outcome,
+    Participant,
+    Run,
+    Session,
+    Stage,
+    ThreadFolder,
+)
+from roadie.store.models.tasks import RunStatus, Task, TaskRun, TaskState, Timer
+from roadie.store.models.usage import Allowance, Charge, DayTotal, SessionTotal, Spent
+
+__all__ = [
+    "TABLES",
+    "Account",
+    "Allowance",
+    "Billing",
+    "Binding",
+    "Charge",
+    "Choice",
+    "Cursor",
+    "DayTotal",
+    "Delivery",
+    "Invitation",
+    "Kind",
+    "Line",
+    "McpClient",
+    "McpToken",
+    "Message",
+    "Outcome",
+    "Pairing",
+    "Participant",
+    "PlacedRow",
+    "Rotation",
+    "Row",
+    "Run",
+    "RunStatus",
+    "Session",
+    "SessionTotal",
+    "Spent",
+    "Stage",
+    "Task",
+    "TaskRun",
+    "TaskState",
+    "ThreadFolder",
+    "Timer",
+    "Welcome",
+    "connection",
+]
+
+
+def _tables(base: type[Row]) -> list[type[Row]]:
+    return [table for kind in base.__subclasses__() for table in _tables(kind) or [kind]]
+
+
+TABLES = _tables(Row)

@@ -1,0 +1,77 @@
+"""Accounts and tokens, whose secrets are sealed by the vault."""
+
+import time
+
+from peewee import (
+    FloatField,
+    IntegerField,
+    TextField,
+)
+
+from roadie.store.models.base import Row, TextsField
+
+
+class Account(Row):
+    """A way to pay for a model: one of a pool's ordered accounts."""
+
+    id = TextField(primary_key=True)
+    pool = TextField()
+    """`shared`, a person's id, or what the `person` filter names."""
+    position = IntegerField()
+    provider = TextField()
+    kind = TextField()
+    """`key`, `subscription` (one of Pi's logins) or `claude-code` (for that program alone)."""
+    label = TextField(default="")
+    base_url = TextField(default="")
+    """For a custom OpenAI-compatible endpoint."""
+    secret = TextField()
+    """Sealed under the label `account/ID`: the key, or a subscription's credential as JSON."""
+    cooling_until = FloatField(default=0)
+    added_at = FloatField(default=time.time)
+
+
+class Rotation(Row):
+    """The model `roadie/NAME`."""
+
+    name = TextField(primary_key=True)
+    models = TextsField()
+    """As `provider/model`, in the order to try them."""
+
+
+class Billing(Row):
+    """How a session is paid for."""
+
+    session_id = TextField(primary_key=True)
+    pool = TextField(default="")
+    """The one that paid last."""
+    pinned = TextField(default="")
+    """The id of the only account that it may use."""
+
+
+class McpToken(Row):
+    """A person's sign-in to one of their MCP servers."""
+
+    person = TextField()
+    """The host's id for them, else `platform:id`."""
+    credential = TextField()
+    url = TextField()
+    secret = TextField()
+    """Sealed under a label made of the three fields above."""
+    tools = TextField(default="[]")
+    """As the server last listed them, in JSON."""
+    listed_at = FloatField(default=0)
+
+    class Meta:
+        indexes = ((("person", "credential", "url"), True),)
+
+
+class McpClient(Row):
+    """Roadie's registration with the authorization server of an MCP server."""
+
+    server = TextField()
+    redirect_uri = TextField()
+    """Empty for the device grant."""
+    secret = TextField()
+
+    class Meta:
+        indexes = ((("server", "redirect_uri"), True),)

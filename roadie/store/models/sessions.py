@@ -1,0 +1,193 @@
+"""Sessions, their messages on the way in and out, and their transcripts."""
+
+import time
+from enum import StrEnum
+
+from peewee import (
+    AutoField,
+    BooleanField,
+    FloatField,
+    IntegerField,
+    TextField,
+)
+
+from roadie.store.models.base import ActorField, ContentField, FilesField, PlacedRow, Row, TextsField
+
+
+class Session(PlacedRow):
+    """A conversation with an agent. Its `thread` is empty until the thread's first message has been posted."""
+
+    id = TextField(primary_key=True)
+    owner = ActorField()
+    title = TextField()
+    directory = TextField()
+    backend = TextField()
+    native_id = TextField(default="")
+    """The backend's own name for the session, once the agent has seen a message in it."""
+    is_current = BooleanField(default=True)
+    """Whether the next message in its thread continues it."""
+    is_titled = BooleanField(default=False)
+    """Whether a model has been asked for its title."""
+    is_archived = BooleanField(default=False)
+    is_private = BooleanField(default=False)
+    """Whether it has been in a thread that not all of the channel can read."""
+    moves = IntegerField(default=0)
+    """How often it has been resumed."""
+    parent_id = TextField(default="")
+    """For a subagent's session, the one that delegated to it."""
+    started_by = TextField(default="")
+    """The session named by `send --parent-session`."""
+    folder = TextsField(default=list)
+    """The fields of its `Folder`, if it has one."""
+    last_model = TextField(default="")
+    context_tokens = IntegerField(default=0)
+    context_window = IntegerField(default=0)
+    always = TextsField(default=list)
+    """The scopes that someone has pressed Always for."""
+    bot_streak = IntegerField(default=0)
+    created_at = FloatField(default=time.time)
+    active_at = FloatField(default=time.time, index=True)
+
+    class Meta:
+        indexes = ((("thread", "channel", "platform"), False),)
+
+
+class Participant(Row):
+    """Someone who has prompted in a session."""
+
+    session_id = TextField()
+    person = TextField()
+
+    class Meta:
+        indexes = ((("session_id", "person"), True),)
+
+
+class ThreadFolder(PlacedRow):
+    """The `Folder` that a thread keeps, whichever session it has."""
+
+    folder = TextsField()
+
+    class Meta:
+        indexes = ((("thread", "channel", "platform"), True),)
+
+
+class Stage(StrEnum):
+    STORED = "stored"
+    HANDED = "handed"  # The agent has a copy in its queue.
+    SEEN = "seen"  # The model has it.
+    SETTLED = "settled"
+
+
+class Kind(StrEnum):
+    PROMPT = "prompt"
+    QUEUED = "queued"  # A prompt that waits for a turn of its own.
+    CONTEXT = "context"  # Starts nothing: the agent is given it with the next prompt.
+    AGENT_COMMAND = "agent command"  # One of the agent's own, such as a prompt template, as `/name arguments`.
+    COMPACT = "compact"
+
+
+class Outcome(StrEnum):
+    COMPLETED = "completed"
+    FAILED = "failed"
+    ABORTED = "aborted"
+    INTERRUPTED = "interrupted"
+    REFUSED = "refused"
+    IGNORED = "ignored"
+
+
+class Message(PlacedRow):
+    """The inbox: every message heard in a project channel or sent from the shell, once. Its place is its origin."""
+
+    id = AutoField()
+    source = TextField()
+    key = TextField()
+    chat_id = TextField(default="")
+    """The platform's id for it, if it was written in chat."""
+    actor = ActorField()
+    text = TextField(default="")
+    kind = TextField(default=Kind.PROMPT)
+    files = FilesField(default=())
+    session_id = TextField(default="")
+    """Empty for a command, and for a message that was ignored or refused."""
+    stage = TextField(default=Stage.STORED)
+    is_marked = BooleanField(default=False)
+    interruptions = IntegerField(default=0)
+    outcome = TextField(default="")
+    answer = TextField(default="")
+    received_at = FloatField(default=time.time, index=True)
+
+    class Meta:
+        indexes = ((("source", "key"), True), (("stage", "session_id"), False))
+
+
+class Run(Row):
+    """One turn of an agent, which may take up several messages."""
+
+    id = TextField(primary_key=True)
+    session_id = TextField()
+    started_at = FloatField(default=time.time)
+    alive_at = FloatField(default=time.time, index=True)
+    """When it was last known to be running, or when it ended."""
+    outcome = TextField(default="", index=True)
+
+
+class Line(Row):
+    """The transcript: what people and the agent said in a session."""
+
+    id = AutoField()
+    session_id = TextField(index=True)
+    speaker = TextField()
+    """A person's name; empty for the agent."""
+    text = TextField()
+    said_at = FloatField(default=time.time)
+    inbox_id = IntegerField(default=0)
+    chat_id = TextField(default="")
+    point = TextField(default="")
+    """The backend's name for the moment just before the model was given it."""
+    is_unseen = BooleanField(default=False)
+    """Context that the model has yet to be given."""
+
+
+class Delivery(PlacedRow):
+    """The outbox: one thing that should be so in chat."""
+
+    id = AutoField()
+    key = TextField(unique=True)
+    kind = TextField()
+    content = ContentField()
+    """What the message should say; None if it should not exist. For a draft, what it should say if Roadie died."""
+    is_draft = BooleanField(default=False)
+    is_pending = BooleanField(default=True, index=True)
+    message_id = TextField(default="")
+    attempted_at = FloatField(default=0)
+    """When a post began whose outcome is not known yet."""
+    reposts = IntegerField(default=0)
+    created_at = FloatField(default=time.time, index=True)
+
+    class Meta:
+        indexes = ((("thread", "channel", "platform"), False),)
+
+
+class Cursor(Row):
+    """How far a channel and its threads have been heard, in the platform's time."""
+
+    platform = TextField()
+    channel = TextField()
+    watched_since = FloatField()
+    heard_until = FloatField()
+
+    class Meta:
+        indexes = ((("platform", "channel"), True),)
+
+
+class Choice(Row):
+    """A model, thinking level, agent or verbosity that someone has chosen in chat."""
+
+    holder = TextField()
+    key = TextField()
+    value = TextField()
+    directory = TextField(default="")
+    """For a channel's choice, its project."""
+
+    class Meta:
+        indexes = ((("holder", "key"), True),)
