@@ -39,7 +39,8 @@ def _name(roadie: Roadie, context: TurnContext) -> None:
     roadie.database.soon(lambda: session.save(only=[Session.is_titled]))
     model = workshop.title_model or (turn.view.progress.model if turn else session.last_model)
     spec, task = SessionSpec(context.directory, INSTRUCTIONS, model), workshop.redact(context.text)[:MOST_CHARACTERS]
-    spec = replace(spec, sandbox=turn.spec.sandbox if turn else None)  # The turn's own process then serves it.
+    if conversation.spec:
+        spec = replace(spec, sandbox=conversation.spec.sandbox)  # The turn's own process then serves it.
     spec, router = conversation.payer.adapt(spec), partial(conversation.payer.route, is_aside=True)
     try:
         spender = Spender(session, roadie.gate.check(context.actor, session.place), context.turn_id)

@@ -9,6 +9,7 @@ from gevent.event import Event
 from gevent.queue import Empty
 
 from roadie.agents import events
+from roadie.agents.backend import SessionSpec
 from roadie.chat.platform import ChatError
 from roadie.chat.types import Actor, Place
 from roadie.errors import RoadieError
@@ -51,6 +52,10 @@ class Conversation:
     @property
     def turn(self) -> Turn | None:
         return self._seat.turn
+
+    @property
+    def spec(self) -> SessionSpec | None:
+        return self._seat.spec
 
     @property
     def payer(self) -> Payer:

@@ -51,7 +51,8 @@ class Seat:
         """That of the latest turn that had messages."""
         self.instructions: dict[object, str] = {}
         """The system prompts worked out so far, by what went into them."""
-        self._spec: SessionSpec | None = None
+        self.spec: SessionSpec | None = None
+        """What the agent was last opened with."""
         self._unverified_since = 0.0
         self._fetching: dict[int, gevent.Greenlet[..., None]] = {}
 
@@ -152,19 +153,19 @@ class Seat:
         self.workshop.database.soon(store)
 
     def open_agent(self, spec: SessionSpec) -> AgentSession:
-        if not (self.agent and self.agent.is_open and spec == self._spec):
+        if not (self.agent and self.agent.is_open and spec == self.spec):
             self.close_agent()
             backend = self.workshop.backends[self.session.backend]
             if spec.sandbox and not backend.can_sandbox:
                 raise RoadieError(f"The {backend.id} backend cannot run in the sandbox, which this channel needs.")
-            self.agent, self._spec = backend.open(spec, self.session.native_id, self), spec
+            self.agent, self.spec = backend.open(spec, self.session.native_id, self), spec
         return self.agent
 
     def remember_agent(self, agent: AgentSession) -> None:
         """Record the agent's session, which exists from the model's first step on."""
         session = self.session
-        if self._spec and (session.native_id, session.directory) != (agent.native_id, self._spec.directory):
-            session.native_id, session.directory = agent.native_id, self._spec.directory
+        if self.spec and (session.native_id, session.directory) != (agent.native_id, self.spec.directory):
+            session.native_id, session.directory = agent.native_id, self.spec.directory
             self.workshop.database.soon(lambda: session.save(only=[Session.native_id, Session.directory]))
 
     def forget_agent(self, newest_lines_to_skip: int) -> list[Line]:
