@@ -10,7 +10,7 @@ node package. Nothing outside the data directory and the installers' own caches
 is changed.
 
 Prints the path of the installed program. Run it and type /login to give Pi a
-model.
+model, or add an account with `roadie credentials`.
 
 Options:
   --data-dir DIR  The service's data directory.

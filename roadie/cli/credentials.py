@@ -16,8 +16,8 @@ next start if the service is down. Secrets are stored encrypted and never shown.
 
 `add` reads a key from stdin, or asks for it without showing it, and prints the
 new account's id. A token from `claude setup-token`, added for `anthropic`, is
-kept for Claude Code alone. `login` signs in to a subscription through Pi's own
-flow. `reorder` puts the accounts named first in their pool.
+kept for Claude Code and never given to Pi. `login` signs in to a subscription
+through Pi's own flow. `reorder` puts the accounts named first in their pool.
 
 `rotation set` defines the model `roadie/NAME`. Each MODEL is PROVIDER/MODEL,
 in the order to try them.

@@ -43,12 +43,13 @@ Environment:
   ROADIE_PI_MODEL              The model for channels that name none, as PROVIDER/MODEL.
   ROADIE_CREDENTIALS           Whose accounts pay: global, per-person or per-person-fallback.
   ROADIE_THREAD_BILLING        Who pays in a shared thread: owner, the default, or speaker.
+  ROADIE_SECRET_KEY            Encrypts stored credentials, else secret.key in the data directory.
   ROADIE_PI_SESSION_DIR        Where Pi keeps session files, else its usual place.
   ROADIE_PI_SESSIONS_PER_HOST  How many sessions share one Pi process, else 250.
 
 Each token also has a _FILE form that names a file holding it. Variables may be
 kept in the file `env` in the data directory. An option beats a variable, which
-beats that file.
+beats that file. docs/configuration.md lists the remaining variables.
 
 Examples:
   ROADIE_BOT_TOKEN_FILE=~/discord-token roadie serve --channels-config ~/channels.yaml

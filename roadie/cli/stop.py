@@ -3,9 +3,9 @@
 Usage:
   roadie stop [--data-dir DIR]
 
-Returns once the service has ended, which takes 15 seconds at most; one that
-does not respond is killed. Running turns and waiting messages go on at the next
-start. From an agent's tool shell, the speaker needs the admin capability.
+Returns once the service has ended; one that has not after 16 seconds is killed.
+Running turns and waiting messages go on at the next start.
+From an agent's tool shell, the speaker needs the admin capability.
 
 Options:
   --data-dir DIR  The service's data directory.
