@@ -1,6 +1,7 @@
 """The sandbox, tried by the agent itself on dummy secrets."""
 
 import json
+import os
 import shutil
 import signal
 import subprocess
@@ -11,8 +12,10 @@ import psutil
 import pytest
 
 from roadie.agents.backend import Sandbox
+from roadie.agents.pi import resources
 from roadie.agents.pi.auth_file import AuthFile
 from roadie.agents.sandbox.bubblewrap import Bubblewrap, NoSandbox
+from roadie.regular import open_regular
 from tests.fakes.model import Bash
 from tests.stage import PI, ROOT, TOOLS_PATH, eventually
 from tests.talk import Thread
@@ -209,3 +212,14 @@ def test_the_units_leave_bubblewrap_what_it_needs(scope):
     calls = unit.get("SystemCallFilter", "~")
     assert calls.startswith("~")
     assert not {"@mount", "@privileged"} & set(calls[1:].split())
+
+
+def test_a_pipe_or_a_link_that_an_agent_leaves_is_not_read(tmp_path):
+    (tmp_path / ".pi").mkdir()
+    os.mkfifo(tmp_path / ".pi/settings.json")
+    assert resources.glance(str(tmp_path), str(tmp_path / "agent")).commands == ()
+
+    (tmp_path / "secret").write_text(SECRET_KEY)
+    (tmp_path / "session.jsonl").symlink_to("secret")
+    with pytest.raises(FileNotFoundError):
+        open_regular(tmp_path / "session.jsonl")

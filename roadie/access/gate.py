@@ -127,7 +127,7 @@ class Gate:
 
         Every grant's policy has been through this, so those features need only make their specs from it.
         """
-        holds_secrets = self.has_personal_credentials or (person and person.mcp_servers)
+        holds_secrets = self.has_personal_credentials or (person and (person.mcp_servers or person.credential_pool))
         return replace(policy, sandbox=True) if holds_secrets and policy.sandbox is None else policy
 
     def is_ours(self, place: Place) -> bool:

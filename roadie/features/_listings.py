@@ -104,5 +104,5 @@ class Listings:
             return Listing()
 
     def _file(self, project: SessionSpec) -> Path:
-        name = hashlib.sha256(os.fsencode(f"{project.directory} {project.trust}")).hexdigest()[:16]
+        name = hashlib.sha256(os.fsencode(f"{project.directory} {project.trust} {project.sandbox}")).hexdigest()[:16]
         return self._workshop.data_dir / "commands" / f"{name}.json"

@@ -74,6 +74,7 @@ class ProjectCommands:
             gevent.sleep()  # There may be thousands.
             projects, place = servers[channel.server], Place(platform.id, channel.id)
             if policy := gate.policy(place):
+                policy = gate.with_sandbox_default(policy)
                 projects[policy.directory] = Grant(Actor(platform.id, "", "Roadie"), place, policy, GUEST)
         for server, projects in servers.items():
             for grant in projects.values():

@@ -23,6 +23,7 @@ from roadie.redaction import well_formed
 from roadie.sessions import folders, parcels
 from roadie.sessions.inbox import Arrival
 from roadie.sessions.registry import Submission
+from roadie.sessions.workspace import sandbox_of
 from roadie.store.models import Kind, Message, Outcome, Session
 from roadie.wording import clip, code, one_line
 
@@ -221,7 +222,10 @@ def _in_folder(roadie: Roadie, grant: Grant, name: str) -> Grant:
     folder = folders.choose(roadie.workshop, grant.policy.root, name)
     if grant.place.thread and folder != grant.policy.folder:
         raise UsageError(f"That conversation keeps its directory, {grant.policy.directory}. --cwd is for a new thread.")
-    return replace(grant, policy=grant.policy.within(folder))
+    policy = grant.policy.within(folder)
+    if sandbox := sandbox_of(policy):  # Its agent can make any repository pass for a worktree of the project.
+        roadie.workshop.bubblewrap.check(sandbox)
+    return replace(grant, policy=policy)
 
 
 def _with_backend(roadie: Roadie, grant: Grant, session: Session | None, name: str) -> Grant:

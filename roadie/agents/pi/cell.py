@@ -10,11 +10,11 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from roadie.agents.backend import Sandbox
-from roadie.agents.pi import session_files
 from roadie.agents.pi.auth_file import AuthFile
 from roadie.agents.pi.resources import INSTRUCTION_FILES
 from roadie.agents.sandbox.bubblewrap import Bubblewrap
 from roadie.agents.sandbox.view import real
+from roadie.regular import open_regular
 
 FOLDER = "sandboxes"
 CACHES = ("jiti", "node-compile-cache")
@@ -66,7 +66,7 @@ class Cell:
 
     def show_earlier_attachments(self, native_id: str) -> None:
         """It blocks."""
-        with contextlib.suppress(OSError), session_files.read(native_id) as file:
+        with contextlib.suppress(OSError), open_regular(native_id) as file:
             text = b""
             while piece := file.read(PIECE_BYTES):
                 self.show_attachments(text := text[-32:] + piece)

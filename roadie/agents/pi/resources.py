@@ -5,9 +5,9 @@ import hashlib
 import os
 import re
 from collections.abc import Iterator
-from pathlib import Path
 
 from roadie.agents.backend import AgentCommand, Glance
+from roadie.regular import read_small
 
 SKILL_DEPTH = 3
 INSTRUCTION_FILES = ("AGENTS.md", "AGENTS.override.md", "CLAUDE.md")
@@ -25,7 +25,7 @@ def glance(directory: str, agent_dir: str) -> Glance:
             paths += [extension.path, *(it.path for it in _entries(extension.path))]
         paths.append(f"{home}/mcp.json")
         with contextlib.suppress(OSError):
-            if _NAMES_RESOURCES.search(Path(home, "settings.json").read_bytes()):
+            if _NAMES_RESOURCES.search(read_small(f"{home}/settings.json")):
                 paths.append(f"{home}/settings.json")
     if not (stamps := sorted(filter(None, map(_stamp, paths)))):
         return Glance()

@@ -165,7 +165,9 @@ class PiSession(AgentSession):
         self._compaction_deadline = deadline = object()
 
         def give_up() -> None:
-            if self._compaction_deadline is deadline:
+            if self._compaction_deadline is deadline and self._questions:  # It is waiting for an account or a person.
+                self._limit_compaction()
+            elif self._compaction_deadline is deadline:
                 problem = f"Pi {self.host.version} did not finish compacting within {duration(limit_s)}."
                 self._stop(events.Ended("failed", f"{problem} Try `.compact` again, or start afresh with `.new`."))
 

@@ -3,11 +3,10 @@
 import hashlib
 import os
 import shutil
-import stat
 from pathlib import Path
-from typing import BinaryIO
 
 from roadie.agents.backend import Sandbox
+from roadie.regular import open_regular
 
 PREFIX = "sandbox-"
 
@@ -19,19 +18,12 @@ def folder_for(root: Path, sandbox: Sandbox | None, native_id: str = "") -> Path
     return root / "unsandboxed" if Path(native_id).parent.name.startswith(PREFIX) else None
 
 
-def read(path: str) -> BinaryIO:
-    """Raises `FileNotFoundError` for anything but a regular file."""
-    if not stat.S_ISREG(os.lstat(path).st_mode):
-        raise FileNotFoundError(path)
-    return open(os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb")
-
-
 def copy(native_id: str, target: Path) -> None:
     """If there is nothing to copy, nothing is at `target`, and Pi reports the session as lost."""
     target.parent.mkdir(parents=True, exist_ok=True)
     target.unlink(missing_ok=True)
     try:
-        source = read(native_id)
+        source = open_regular(native_id)
     except FileNotFoundError:
         return
     with source, target.open("xb") as file:

@@ -11,6 +11,7 @@ from gevent import subprocess
 
 from roadie.agents.backend import AgentError, Sandbox
 from roadie.agents.sandbox.view import View, links_to, real
+from roadie.regular import read_small
 
 SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/etc", "/opt", "/sys", "/nix/store")
 RESOLVER = Path("/etc/resolv.conf")
@@ -117,7 +118,7 @@ def _worktree(sandbox: Sandbox, project: Path) -> list[Path]:
         return []
     worktree = real(sandbox.worktree)
     try:
-        named = os.fsdecode((worktree / ".git").read_bytes()).removeprefix("gitdir:").strip()
+        named = os.fsdecode(read_small(worktree / ".git")).removeprefix("gitdir:").strip()
     except OSError:
         named = ""
     if not (named and Path(os.path.normpath(worktree / named)).is_relative_to(project)):

@@ -5,7 +5,6 @@ import io
 import json
 import os
 import sqlite3
-import stat
 import tarfile
 import tempfile
 import time
@@ -18,6 +17,7 @@ from typing import IO
 from roadie import __version__
 from roadie.cli import _archive as archive
 from roadie.errors import RoadieError
+from roadie.regular import open_regular
 from roadie.service import paths
 
 
@@ -55,9 +55,9 @@ def _contents(data_dir: Path, named: dict[str, Path], database: sqlite3.Connecti
     yield from named.items()
     for native_id in archive.session_files(database):
         yield archive.session_name(native_id), native_id
-    for folder, _, names in os.walk(data_dir / archive.FILES):
-        for name in names:
-            if not os.path.islink(path := os.path.join(folder, name)):  # A link may lead to anything, secrets too.
+    for top in (archive.FILES, archive.AGENTS):
+        for folder, _, names in os.walk(data_dir / top):
+            for path in (os.path.join(folder, name) for name in names):
                 yield os.path.relpath(path, data_dir), path
 
 
@@ -71,9 +71,9 @@ def _write(file: IO[bytes], contents: Iterator[tuple[str, str | Path]]) -> Count
         _add(tar, archive.MANIFEST, io.BytesIO(manifest), len(manifest), time.time())
         for name, path in contents:
             try:
-                if not stat.S_ISREG((status := os.stat(path)).st_mode):
-                    continue
-                with open(path, "rb") as source:
+                # A link in a folder that agents can write may lead to anything, secrets too.
+                with open_regular(path, follows_links=not name.startswith((archive.SESSIONS, archive.FILES))) as source:
+                    status = os.fstat(source.fileno())
                     is_log = name.startswith(archive.SESSIONS) and name.endswith(".jsonl")
                     size = _whole_lines(source.fileno(), status.st_size) if is_log else status.st_size
                     _add(tar, name, source, size, status.st_mtime)

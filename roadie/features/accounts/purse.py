@@ -88,7 +88,7 @@ class Purse(Payer):
             self._book.rotations.get(model.removeprefix(ROTATION).lower(), []) if model.startswith(ROTATION) else []
         )
         rotation = tuple(it for it in listed if provider_of(it) in providers | custom)
-        owner = next((account.pool for account in accounts), self._pools[0])
+        owner = self._pools[0]  # Even while it is empty: a key added during the turn must not reach a shared process.
         pool = Pool(tuple(providers), tuple(custom), rotation)
         return replace(spec, model=model, pool=pool, owner="" if owner == SHARED else owner)
 
