@@ -28,7 +28,7 @@ prepare_python() {
         "$base" -m venv --clear "$venv"
     fi
     # The compat mode is a plain path entry; the default one adds an import hook to every start.
-    "$python" -m pip install --quiet --disable-pip-version-check --config-settings editable_mode=compat \
+    "$python" -m pip install --quiet --no-compile --disable-pip-version-check --config-settings editable_mode=compat \
         --editable "$root${1:+[$1]}" >&2
     echo "$wanted" >"$stamp"
 }

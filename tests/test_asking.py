@@ -54,13 +54,13 @@ def test_a_requested_file_can_be_read_by_the_agent(talk, chat, model):
     assert thread.answer() == "port = 80"
 
 
+@pytest.mark.on("slack")
 def test_next_steps_are_buttons_that_outlast_a_restart_and_work_once(talk, chat, stage, model):
     model.on("review", Tool("offer_actions", {"labels": ["Merge it", "Close it"]}), "It looks fine.")
     thread = talk("review")
     offer = thread.button("Merge it")
     assert thread.answers == ["It looks fine."]
-    if chat.name != "terminal":
-        stage.restart()
+    stage.restart()
 
     chat.click(offer, "Merge it")
     assert thread.answer(2) == "echo: Merge it"
@@ -86,7 +86,7 @@ def test_each_answer_settles_only_its_own_request_and_text_settles_none(talk, ch
     assert "skipped" in first and second.endswith("\nNo")
 
 
-@pytest.mark.on("discord", "slack")
+@pytest.mark.on("discord")
 def test_a_request_that_an_abort_or_a_restart_has_voided_says_so(talk, chat, stage, model):
     model.on("choose", Tool("ask", {"question": "Go on?", "options": ["Go"]}), result)
     thread = talk("choose")

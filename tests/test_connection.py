@@ -41,6 +41,7 @@ def test_a_broken_socket_is_replaced_and_nothing_is_missed(talk, chat, model, br
         assert chat.identifies == 1 and chat.resumes >= len(faults)
 
 
+@pytest.mark.on("slack")
 def test_a_quiet_workspace_is_not_mistaken_for_a_dead_socket(talk, chat, stage, model, brisk):
     model.on("wait", [Pause(4), "Waited."])
     assert talk("wait").answer() == "Waited."

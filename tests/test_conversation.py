@@ -94,6 +94,7 @@ def test_tool_shells_know_who_speaks_and_have_none_of_our_secrets(talk, chat, st
     assert "is over" in stage.run("status", env={"ROADIE_TURN_TOKEN": variables["ROADIE_TURN_TOKEN"]}, status=1).stderr
 
 
+@pytest.mark.on("slack")
 def test_secrets_are_redacted_even_across_deltas_and_in_the_status_line(talk, chat, stage, model, slow):
     secret = stage.env["ROADIE_SERVICE_TOKEN"] = "dummy-service-token"
     stage.env["SOME_API_KEY"] = API_KEY

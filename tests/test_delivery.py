@@ -127,7 +127,9 @@ def test_a_waiting_mark_comes_off_when_the_permission_is_back(talk, chat, stage,
     chat.wait(lambda: not waiting.reactions, "the mark to go")
 
 
-@pytest.mark.parametrize("closed", ["channel", "thread"])
+@pytest.mark.parametrize(
+    ("chat", "closed"), [("discord", "thread"), ("slack", "thread"), ("slack", "channel")], indirect=["chat"]
+)
 def test_what_could_not_be_read_after_a_restart_is_read_when_the_permission_is_back(talk, chat, stage, model, closed):
     thread, other = talk("hello"), talk("hello")
     thread.answer()

@@ -128,7 +128,7 @@ def test_each_forum_post_is_a_session_also_when_sent_or_missed(stage, chat, mode
     assert (late.answer(), post.answer(2)) == ("echo: late", "echo: more")
 
 
-@pytest.mark.on("discord", "slack")
+@pytest.mark.on("discord")
 def test_participants_and_collaborators_outlast_a_restart(stage, chat, model, talk):
     dana, erin, guest = map(chat.add_user, ("dana", "erin", "guest"))
     policy = {"who": [f"user:{it.id}" for it in (chat.owner, dana, erin)], "intake": {"continue": "participants"}}

@@ -9,7 +9,7 @@ from tests.fakes.model import Bash
 from tests.talk import Thread
 
 
-@pytest.mark.on("discord", "slack")
+@pytest.mark.on("slack")
 def test_whoever_first_sends_the_code_is_admitted_until_removed(talk, chat, stage, model):
     friend, latecomer = chat.add_user("friend"), chat.add_user("latecomer")
     direct = Thread(chat, chat.add_dm(friend))

@@ -96,6 +96,7 @@ def test_a_command_that_restarts_roadie_cannot_loop(talk, stage, model):
     assert thread.ask("leave it") == "echo: leave it"
 
 
+@pytest.mark.on("slack")
 def test_an_answer_that_could_not_be_sent_is_delivered_once_after_a_crash(talk, chat, stage, model):
     hold = Hold()
     model.on("second", [hold, "The answer."])

@@ -205,7 +205,7 @@ class Origin:
         self.run(sys.executable, "-m", "venv", "--without-pip", self.prefix)
         self.libraries = Path(sysconfig.get_path("purelib", vars={"base": self.prefix}))
         (self.libraries / "borrowed.pth").write_text(site.getsitepackages()[0])
-        stage.env |= {"PIP_NO_INDEX": "1", "PIP_NO_BUILD_ISOLATION": "0"}  # To pip, that 0 means none.
+        stage.env |= {"PIP_NO_INDEX": "1", "PIP_NO_BUILD_ISOLATION": "0", "PIP_NO_COMPILE": "0"}  # To pip, 0 is none.
         stage.program = self.prefix / "bin/roadie"
 
     def run(self, *command):

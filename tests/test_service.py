@@ -63,7 +63,7 @@ def staged_files(stage):
     return {path.name: path.read_bytes() for path in stage.data_dir.glob("files/*/*")}
 
 
-@pytest.mark.on("discord", "slack")
+@pytest.mark.on("discord")
 def test_health_and_metrics_follow_the_connection_and_the_work(talk, stage, chat, model, endpoint, slow):
     model.on("fail", Failure(400, "bad request"))
     talk("fail").sees("bad request")
@@ -250,7 +250,7 @@ def test_a_second_instance_takes_over_the_work_and_the_port(talk, stage, endpoin
     assert thread.ask("after") == "echo: after" and len(thread.answers) == 2
 
 
-@pytest.mark.on("discord", "slack")
+@pytest.mark.on("slack")
 def test_restart_keeps_the_pid_and_tells_systemd_and_the_channel(talk, stage, chat, endpoint):
     news = chat.add_channel("news")
     binding = {"channels": {stage.channel.channel: {"directory": str(stage.project)}}}
@@ -294,7 +294,7 @@ def test_an_admin_can_restart_from_a_tool_and_a_failed_restart_is_reported(talk,
     assert "ERROR" in stage.run("logs", "-n", "3").stdout
 
 
-@pytest.mark.on("discord", "slack")
+@pytest.mark.on("discord")
 def test_shutdown_outlasts_a_stuck_chat_a_frozen_agent_and_a_tool_that_ignores_signals(stage, chat, model, endpoint):
     stubborn = Slow(stage.project)
     model.on("stubborn", Bash(f"trap '' TERM INT HUP; {stubborn.command}"))

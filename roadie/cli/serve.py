@@ -69,8 +69,10 @@ if TYPE_CHECKING:
 def run(arguments: Arguments) -> None:
     signal.signal(signal.SIGUSR2, signal.SIG_IGN)  # Until the service can restart, it must not die of being asked to.
     gc.disable()  # Until the service has started: collecting among the imports would take a sixth of that time.
-    from gevent import monkey
+    from gevent import events, monkey
 
+    # For each module that it patches, gevent would search every installed package for plugins of its own.
+    events.notify_and_call_entry_points = events.notify  # type: ignore[attr-defined]
     monkey.patch_all()
     sys.setswitchinterval(0.001)  # The database thread waits this long for the interpreter after each statement.
 

@@ -48,7 +48,7 @@ def is_for_us(roadie: Roadie, incoming: Incoming, policy: Policy) -> bool:
 
 def _look(roadie: Roadie, incoming: Incoming, policy: Policy) -> tuple[Session | None, Situation]:
     place, actor = incoming.place, incoming.actor
-    if not (place.thread and (session := roadie.sessions.current(place))):
+    if not (place.thread and (session := roadie.sessions.live_in(place) or roadie.sessions.current(place))):
         return None, Situation(incoming.mentions_bot, bool(place.thread))
     is_starter = session.owner.person == actor.person
     return session, Situation(

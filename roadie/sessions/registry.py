@@ -73,6 +73,11 @@ class Sessions:
         session = self.workshop.database.run(partial(_current, place))
         return self.live[session.id].session if session and session.id in self.live else session
 
+    def live_in(self, place: Place) -> Session | None:
+        """As `current`, from memory alone."""
+        sessions = (it.session for it in self.live.values() if it.session.thread == place.thread)
+        return next((session for session in sessions if session.is_current and session.place == place), None)
+
     def thread_of(self, session_id: str) -> Place:
         """Waits until the session's thread has been opened."""
         if conversation := self.live.get(session_id):

@@ -283,7 +283,8 @@ class Turn:
         self._seat.remember_agent(self._agent)
         inbox, database = self._workshop.inbox, self._workshop.database
         while self._points:
-            database.soon(partial(inbox.note_point, *self._points.pop()))
+            # A moment later, so that the first text does not wait behind it.
+            gevent.spawn_later(0.02, database.soon, partial(inbox.note_point, *self._points.pop()))
         if self._context_lines:
             database.soon(partial(inbox.see_context, self._context_lines[-1]))
             self._context_lines = []
