@@ -106,13 +106,15 @@ class ChannelFile:
 def load(path: Path) -> Policies:
     gc.disable()  # A collection among the parser's many nodes would hold up every thread, and find nothing.
     try:
-        return _load(path)
+        policies = _load(document := Value.read(path))
+        document.release()
+        return policies
     finally:
         gc.enable()
 
 
-def _load(path: Path) -> Policies:
-    sections = Value.read(path).entries(("projects", "channels", "dm", "notify", "project_roots", "backends"))
+def _load(document: Value) -> Policies:
+    sections = document.entries(("projects", "channels", "dm", "notify", "project_roots", "backends"))
     if "backends" in sections:
         _reserved(sections["backends"])
     projects = {

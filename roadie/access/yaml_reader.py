@@ -55,6 +55,14 @@ class Value:
             raise UsageError(_describe(error, path, data)) from None
         return cls(node or yaml.MappingNode("", []), path)
 
+    def release(self) -> None:
+        """Free a large document node by node. Freeing it at once would hold up every thread."""
+        nodes = [self._node]
+        while nodes:
+            if isinstance(items := nodes.pop().value, list):
+                while items:
+                    nodes += item if isinstance(item := items.pop(), tuple) else [item]
+
     @property
     def where(self) -> str:
         return f"{self._path}:{self._node.start_mark.line + 1 if self._node.start_mark else 1}"
