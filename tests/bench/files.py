@@ -6,16 +6,7 @@ import time
 
 import psutil
 
-from tests.bench.tools import CHATS, mb, ms, settle, staged, timed
-from tests.talk import Thread
-
-
-def _begin(stage, chat):
-    stage.start()
-    thread = Thread.start(chat, stage.channel, "hello")
-    thread.answer()
-    settle()
-    return thread
+from tests.bench.tools import CHATS, begin, mb, ms, staged, timed
 
 
 def _until_post(thread, text):
@@ -46,7 +37,7 @@ def bench_large_files():
 
 
 def _large_files(stage, chat):
-    thread, file = _begin(stage, chat), stage.project / "large.bin"
+    thread, file = begin(stage, chat), stage.project / "large.bin"
     file.write_bytes(os.urandom(100 << 20))
     taking = _with_growth(stage, lambda: thread.say("take", files={file.name: file}), lambda: thread.answers[1:])
     yield f"{chat.name}, a 100 MiB attachment until the answer", taking, ""
@@ -58,7 +49,7 @@ def _large_files(stage, chat):
 def bench_workspace():
     """From a typed command to its post"""
     with staged() as (stage, chat, _):
-        thread = _begin(stage, chat)
+        thread = begin(stage, chat)
         subprocess.run(["git", "init", "-q"], cwd=stage.project, env=stage.env, check=True)
         for line in ("!true", "!seq 1000000"):
             yield line, ms(*(timed(_until_post, thread, line) for _ in range(5))), ""

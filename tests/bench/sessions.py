@@ -13,8 +13,7 @@ from threading import Event
 
 from roadie.cli._client import ask
 from roadie.store.search import spaced
-from tests.bench.tools import ms, settle, staged, timed
-from tests.talk import Thread
+from tests.bench.tools import begin, ms, settle, staged, timed
 
 ADD_LINES = "INSERT INTO line (session_id, text, speaker, said_at, inbox_id, chat_id, point, is_unseen)"
 
@@ -23,7 +22,7 @@ def bench_fork():
     """From `fork` to the link to the new thread"""
     for messages in (2, 2000):
         with staged() as (stage, chat, _):
-            thread = _begin(stage, chat)
+            thread = begin(stage, chat)
             with _database(stage) as database, database:
                 session_id, file = database.execute("SELECT id, native_id FROM session").fetchone()
                 lines = [(session_id, "word " * 200)] * (messages - 2)
@@ -36,7 +35,7 @@ def bench_finding():
     """From a listing or a search to its answer"""
     for sessions in (100, 10_000):
         with staged() as (stage, chat, _):
-            thread = _begin(stage, chat)
+            thread = begin(stage, chat)
             _fill(stage, sessions)
             for command in (".sessions", ".search the", ".search w4000 the", ".search absent"):
                 taken = ms(*(_answer_s(thread, command) for _ in range(5)))
@@ -47,7 +46,7 @@ def bench_session_command():
     """`roadie session` and `roadie status`, from start to exit"""
     for sessions in (100, 10_000):
         with staged() as (stage, chat, _):
-            thread = _begin(stage, chat)
+            thread = begin(stage, chat)
             _fill(stage, sessions)
             yield from _subcommands(stage, sessions)
             quiet, busy = _turn_s(thread), _while_searching(stage, thread)
@@ -100,14 +99,6 @@ def _database(stage):
     database = sqlite3.connect(stage.data_dir / "roadie.db")
     database.create_function("spaced", 1, spaced)
     return closing(database)
-
-
-def _begin(stage, chat):
-    stage.start()
-    thread = Thread.start(chat, stage.channel, "hello")
-    thread.answer()
-    settle()
-    return thread
 
 
 def _answer_s(thread, command):

@@ -11,6 +11,7 @@ from tests.fakes.discord import FakeDiscord
 from tests.fakes.model import ScriptedModel
 from tests.fakes.slack import FakeSlack
 from tests.stage import Stage
+from tests.talk import Thread
 
 CHATS = (FakeDiscord, FakeSlack)
 DISTANCE_S = 0.1
@@ -31,6 +32,15 @@ def staged(fake=FakeSlack, **options):
 def settle():
     """Let work that follows an answer finish, as it would before a person writes again."""
     time.sleep(0.25)
+
+
+def begin(stage, chat):
+    """Start Roadie, and return a thread that has had its first answer."""
+    stage.start()
+    thread = Thread.start(chat, stage.channel, "hello")
+    thread.answer()
+    settle()
+    return thread
 
 
 def timed(work, *arguments, **keywords):

@@ -11,9 +11,9 @@ import secrets
 from dataclasses import dataclass, field
 from time import perf_counter
 
-from tests.fakes.chat import Socket
 from tests.fakes.discord.guilds import user_json
 from tests.fakes.discord.messages import without_content
+from tests.fakes.websocket import Socket
 
 DISPATCH, HEARTBEAT, IDENTIFY, RESUME, RECONNECT, INVALID_SESSION, HELLO, HEARTBEAT_ACK = 0, 1, 2, 6, 7, 9, 10, 11
 IGNORED_OPS = {3, 4, 8}  # Presence, voice state, request members.

@@ -11,8 +11,9 @@ import time
 import uuid
 from dataclasses import dataclass
 
-from tests.fakes.chat import ACK_DEADLINE_S, Rejection, Socket
+from tests.fakes.chat import ACK_DEADLINE_S, Rejection
 from tests.fakes.slack.workspace import APP_ID, TEAM_ID
+from tests.fakes.websocket import Socket
 
 MAX_SOCKETS = 10
 RETRY_DELAYS_S = (ACK_DEADLINE_S, 60, 300)
