@@ -31,8 +31,8 @@ class Call:
     """What was chosen in a menu, or written in a form."""
     files: tuple[Attachment, ...] = ()
     """Not fetched yet: see `sessions.attachments`."""
-    chat_id: str = ""
-    """The message that the command was typed in, if it was."""
+    chat_id: str | None = None
+    """The message that shows the command, if one does. Empty for a terminal's, which may not be posted yet."""
     reply_to: str = ""
     mentions: tuple[str, ...] = ()
     """The ids of the people whom that message mentions."""

@@ -13,7 +13,7 @@ from roadie.errors import RoadieError
 from roadie.service.terminals.feed import LONGEST_BACKLOG
 from tests.fakes.model import Bash, Hold
 from tests.fakes.terminal import Pty
-from tests.talk import Thread
+from tests.talk import Thread, is_answer
 
 HOST = getpass.getuser()
 TYPED = f"Typed by {HOST} in a terminal"
@@ -79,6 +79,12 @@ def test_a_session_begun_in_a_terminal_goes_on_in_chat(stage, chat, model):
     assert TYPED in opening.text and TYPED in thread.sees("/status").text
     assert thread.ask("three") == "echo: three"
     assert len(model.requests[-1].prompts) == 3
+
+    earlier = len(thread.posts)
+    stage.run("session", "attach", stdin="!echo $((6 * 7))\n/queue four\n")
+    assert thread.answer(4) == "echo: four" and thread.sees("```\n42")
+    shown = "\n".join(post.text for post in thread.posts[earlier:] if not is_answer(post))
+    assert shown.count("echo $((") == shown.count("four") == 1
 
     model.on("sneak", Bash("roadie chat --channel 1"), lambda request: request.results[-1])
     assert "not from a session" in thread.ask("sneak")

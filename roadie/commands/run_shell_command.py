@@ -48,12 +48,12 @@ def _run(call: Call) -> Answer:
 def _session(call: Call, grant: Grant) -> Session:
     """The thread's session. If there is none, the command begins one, and in a channel it opens a thread."""
     sessions = call.roadie.sessions
-    echo = None if call.chat_id else Content(fenced(printable(f"$ {clip(call.argument, 1000)}"), "sh"))
+    echo = Content(fenced(printable(f"$ {clip(call.argument, 1000)}"), "sh")) if call.chat_id is None else None
     if call.place.thread and (session := sessions.current(call.place)):
         if echo:
             files.post(call.roadie, call.place, echo)
         return session
-    message = sessions.submit(Submission(_context(call, f"!{call.argument}", call.chat_id), grant, echo=echo))
+    message = sessions.submit(Submission(_context(call, f"!{call.argument}", call.chat_id or ""), grant, echo=echo))
     assert message
     session = sessions.current(sessions.thread_of(message.session_id))
     assert session

@@ -12,7 +12,7 @@ from roadie.sessions.profiles import bare_spec
 from roadie.store.models import Kind
 
 
-def _run(roadie: Roadie, grant: Grant, text: str, files: tuple[Attachment, ...], chat_id: str) -> None:
+def _run(roadie: Roadie, grant: Grant, text: str, files: tuple[Attachment, ...], chat_id: str | None) -> None:
     send.send(roadie, grant.actor, grant.place, text, files=files, kind=Kind.AGENT_COMMAND, chat_id=chat_id)
 
 

@@ -53,7 +53,7 @@ def send(
     key: str = "",
     files: tuple[Attachment, ...] = (),
     kind: Kind = Kind.PROMPT,
-    chat_id: str = "",
+    chat_id: str | None = None,
     set_up: Callable[[Session], None] | None = None,
 ) -> Message:
     """Start a session in a channel, or continue one in a thread. Repeating a key changes nothing.
@@ -102,7 +102,7 @@ def prepare(roadie: Roadie, actor: Actor, options: Options, key: str = "") -> Su
         for file in files if kind == Kind.CONTEXT else ():
             roadie.outbox.add(*roadie.outbox.compose(grant.place, Content(upload=Upload(file.name, path=file.path))))
 
-    submission = _submission(roadie, grant, options.get("prompt") or "", key, files, kind, "", set_up)
+    submission = _submission(roadie, grant, options.get("prompt") or "", key, files, kind, None, set_up)
     return replace(submission, started_by=parent.id if parent else "")
 
 
@@ -261,17 +261,17 @@ def _submission(
     key: str,
     files: tuple[Attachment, ...],
     kind: Kind,
-    chat_id: str,
+    chat_id: str | None,
     set_up: Callable[[Session], None] | None,
 ) -> Submission:
     limits.check_prompt(prompt)
     limits.check_files([file.size for file in files])
     if not (prompt := well_formed(prompt).strip()) and kind != Kind.COMPACT:
         raise UsageError("The prompt is empty.")
-    arrival = Arrival(SOURCE, key or secrets.token_hex(8), grant.place, grant.actor, prompt, chat_id, files, kind)
+    arrival = Arrival(SOURCE, key or secrets.token_hex(8), grant.place, grant.actor, prompt, chat_id or "", files, kind)
     note = " · ".join([f"Sent by {grant.actor.name}", *(file.name for file in files)])
     echo = Content(prompt if kind == Kind.CONTEXT else clip(roadie.workshop.redact(prompt), ECHO_LENGTH), note)
-    return Submission(arrival, grant, echo=None if chat_id else echo, set_up=set_up)
+    return Submission(arrival, grant, echo=echo if chat_id is None else None, set_up=set_up)
 
 
 def _submit(roadie: Roadie, submission: Submission) -> Message:

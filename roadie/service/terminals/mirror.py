@@ -47,7 +47,7 @@ def take(roadie: Roadie, arrival: Arrival, is_shown: bool) -> None:
         return roadie.workshop.inbox.begin_command(arrival)
 
     if stored := roadie.database.run(store):
-        calls.typed(stored, typed[0], Call(roadie, arrival.actor, place, typed[1], files=arrival.files))
+        calls.typed(stored, typed[0], Call(roadie, arrival.actor, place, typed[1], files=arrival.files, chat_id=""))
 
 
 def check(arrival: Arrival) -> None:
