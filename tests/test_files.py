@@ -227,6 +227,14 @@ def test_shell_commands(talk, chat, stage, model):
 
 
 @on_one
+def test_a_shell_command_does_not_outlive_a_crash_in_its_first_moment(talk, stage):
+    talk("!echo $$ > pid; kill -9 $PPID; exec sleep 60")
+    stage.process.wait(20)
+    stage.start()
+    assert not is_alive((stage.project / "pid").read_text())
+
+
+@on_one
 def test_diff_runs_nothing_of_the_repository_and_shows_no_secret(talk, chat, stage):
     project = stage.project
     write(stage.home, {".git": "gitdir: none"})  # The scratch folder may itself be in a repository.

@@ -86,11 +86,12 @@ class Workspace:
                 stdout=subprocess.PIPE,
                 stderr=subprocess.STDOUT if merges_errors else subprocess.PIPE,
                 start_new_session=True,
+                # The child records itself, or a crash of Roadie just after the start would leave it unknown.
+                preexec_fn=lambda: ledger.record(os.getpid()),
             )
         except (OSError, ValueError) as error:
             reason = getattr(error, "strerror", error)
             raise RoadieError(f"Could not start {command[0]} in {shown(self.root)}: {reason}.") from None
-        ledger.record(process.pid)
         output, errors, is_full = bytearray(), bytearray(), Event()
         pipes = ((process.stdout, output), (process.stderr, errors))
         readers = [gevent.spawn(_collect, pipe, kept, is_full) for pipe, kept in pipes if pipe]
