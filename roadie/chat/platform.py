@@ -71,6 +71,8 @@ class Abilities:
     """The share of the platform's budget that progress edits may use, over all threads."""
     upload_bytes: int = 10 << 20
     """The largest file that one message can carry."""
+    opens_threads: bool = True
+    """Whether a thread has to be made by `open_thread` before anything is posted in it."""
 
 
 class Listener(Protocol):

@@ -97,16 +97,16 @@ class Snapshot:
     def save(self) -> bool:
         """Returns whether nothing more is owed."""
         post = self._post
-        row = Delivery.get_or_none(Delivery.key == post.key)
+        row = Delivery.one(key=post.key)
         if row is None:
             fields = {"kind": post.kind, "content": self._fallback, "is_draft": True, **self._progress}
-            Delivery.insert(key=post.key, **Delivery.columns(post.place), **fields).execute()
+            Delivery.add(key=post.key, **Delivery.columns(post.place), **fields)
             return False
         is_done = not (self._is_draft or self._is_owed or row.is_draft) and row.content == post.content
         changes = {**self._progress, "is_pending": not is_done}
         if row.is_draft and self._is_draft:
             changes["content"] = self._fallback
-        Delivery.update(changes).where(Delivery.id == row.id).execute()
+        row.change(**changes)
         return is_done
 
 

@@ -66,16 +66,19 @@ class Outbox:
     def add(self, *wanted: Post) -> None:
         """Store posts as part of the running transaction."""
         for post in wanted:
-            if row := Delivery.get_or_none(Delivery.key == post.key):
+            if row := Delivery.one(key=post.key):
                 if not row.is_draft and row.content == post.content:
                     continue
-                Delivery.update(content=post.content, is_draft=False, is_pending=True).where(
-                    Delivery.id == row.id
-                ).execute()
+                row.change(content=post.content, is_draft=False, is_pending=True)
             else:
                 fields = {"kind": post.kind, "content": post.content, "message_id": post.message_id}
-                Delivery.insert(key=post.key, **Delivery.columns(post.place), **fields).execute()
+                Delivery.add(key=post.key, **Delivery.columns(post.place), **fields)
             self._database.after_commit(partial(self._want, post, row))
+
+    def add_thread(self, place: Place, title: str) -> None:
+        """As `add`, for a thread that is to exist."""
+        if self._platforms[place.platform].abilities.opens_threads:
+            self.add(posts.thread(place, title))
 
     def show(self, draft: Draft, after: list[Post]) -> None:
         """Show work in progress, below the finished messages `after`.
@@ -98,7 +101,7 @@ class Outbox:
         """Wait until a stored post has arrived. Raises `ChatError` if it never will."""
         arrival = self._awaited.setdefault(key, Promise())
         try:
-            row = self._database.run(lambda: Delivery.get_or_none(Delivery.key == key))
+            row = self._database.run(partial(Delivery.one, key=key))
             if row and row.message_id:
                 return str(row.message_id)
             if not (row and row.is_pending):

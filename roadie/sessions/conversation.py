@@ -14,7 +14,6 @@ from roadie.chat.platform import ChatError
 from roadie.chat.types import Actor, Place
 from roadie.errors import RoadieError
 from roadie.promise import Promise
-from roadie.replies import posts
 from roadie.sessions import folders
 from roadie.sessions.context import Workshop
 from roadie.sessions.paying import Payer
@@ -119,7 +118,7 @@ class Conversation:
             def store() -> None:
                 session.save(only=[Session.thread])
                 folders.keep(workshop, session)
-                workshop.outbox.add(posts.thread(session.place, session.title))
+                workshop.outbox.add_thread(session.place, session.title)
 
             workshop.database.run(store)
         self.place.set(session.place)

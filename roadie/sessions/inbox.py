@@ -17,9 +17,12 @@ from roadie.replies import posts
 from roadie.replies.outbox import Outbox
 from roadie.sessions import prompts
 from roadie.store.database import Database
-from roadie.store.models import Kind, Line, Message, Outcome, Participant, Session, Stage
+from roadie.store.models import Kind, Line, Message, Outcome, Participant, Session, Stage, connection
 
-UNSETTLED = Message.stage.in_([Stage.STORED, Stage.HANDED, Stage.SEEN])
+_UNSETTLED_STAGES = (Stage.STORED, Stage.HANDED, Stage.SEEN)
+UNSETTLED = Message.stage.in_(_UNSETTLED_STAGES)
+_AHEAD = "SELECT count(*) FROM message WHERE stage IN (?, ?, ?) AND session_id = ?"
+_ANY_UNSEEN = "SELECT 1 FROM line WHERE session_id = ? AND is_unseen LIMIT 1"
 
 
 @dataclass(frozen=True, slots=True)
@@ -65,8 +68,7 @@ class Inbox:
     # The methods below run inside a transaction, so that a change commits together with what chat shows of it.
 
     def earlier_copy(self, arrival: Arrival) -> Message | None:
-        found: Message | None = Message.get_or_none((Message.source == arrival.source) & (Message.key == arrival.key))
-        return found
+        return Message.one(source=arrival.source, key=arrival.key)
 
     def note(self, arrival: Arrival, outcome: Outcome) -> None:
         """Record a message that starts no turn, so that another copy of it does nothing. Its text is not kept."""
@@ -80,10 +82,9 @@ class Inbox:
         """Add a message to a session's queue. If it cannot be taken, it comes back refused, with the reason."""
         if arrival.kind == Kind.CONTEXT:
             return self._keep_as_context(arrival, session)
-        ahead = Message.select().where(UNSETTLED & (Message.session_id == session.id)).count()
+        ahead = connection.execute_sql(_AHEAD, (*_UNSETTLED_STAGES, session.id)).fetchone()[0]
         streak = session.bot_streak + 1 if arrival.actor.is_bot else 0
-        activity = Session.update(bot_streak=streak, active_at=time.time(), is_archived=False)
-        activity.where(Session.id == session.id).execute()
+        session.change(bot_streak=streak, active_at=time.time(), is_archived=False)
         refuse: Callable[..., Message] = partial(self._insert, arrival, stage=Stage.SETTLED, outcome=Outcome.REFUSED)
         if streak > limits.BOT_MESSAGES_IN_A_ROW + 1:
             return refuse()  # Saying so again would keep the other bot talking.
@@ -104,14 +105,14 @@ class Inbox:
         return bool(Participant.select().where(theirs).exists())
 
     def hand(self, message: Message) -> None:
-        Message.update(stage=Stage.HANDED).where(Message.id == message.id).execute()
+        message.change(stage=Stage.HANDED)
 
     def see(self, messages: list[Message]) -> None:
-        Message.update(stage=Stage.SEEN).where(_among(messages)).execute()
         for message in messages:
+            message.change(stage=Stage.SEEN)
             if not message.interruptions and message.kind != Kind.COMPACT:
                 origin = {"session_id": message.session_id, "inbox_id": message.id, "chat_id": message.chat_id}
-                Line.insert(speaker=message.actor.name, text=message.text, **origin).execute()
+                Line.add(speaker=message.actor.name, text=message.text, **origin)
         self._unmark(messages)
 
     def rewrite(self, message: Message) -> None:
@@ -123,6 +124,8 @@ class Inbox:
         Line.update(point=point).where(_line_of(message) & (Line.point == "")).execute()
 
     def unseen_context(self, session_id: str) -> list[Line]:
+        if not connection.execute_sql(_ANY_UNSEEN, (session_id,)).fetchone():
+            return []
         lines = Line.select().where((Line.session_id == session_id) & Line.is_unseen).order_by(Line.id.desc())
         return list(lines.limit(prompts.CONTEXT_LINES))[::-1]
 
@@ -135,14 +138,13 @@ class Inbox:
         Message.update(stage=Stage.STORED, interruptions=Message.interruptions + 1).where(_among(messages)).execute()
 
     def settle(self, messages: list[Message], settlement: Settlement) -> None:
-        changes = {"stage": Stage.SETTLED, "outcome": settlement.outcome, "answer": settlement.answer}
-        Message.update(changes).where(_among(messages)).execute()
         self._unmark(messages)
         for message in messages:
+            message.change(stage=Stage.SETTLED, outcome=settlement.outcome, answer=settlement.answer)
             self._database.after_commit(partial(self._wake, message.id, settlement))
 
     def _keep_as_context(self, arrival: Arrival, session: Session) -> Message:
-        Session.update(active_at=time.time(), is_archived=False).where(Session.id == session.id).execute()
+        session.change(active_at=time.time(), is_archived=False)
         said = prompts.with_files(arrival.text, arrival.files)
         Line.insert(session_id=session.id, speaker=arrival.actor.name, text=said, is_unseen=True).execute()
         return self._insert(arrival, session_id=session.id, stage=Stage.SETTLED, outcome=Outcome.COMPLETED)
@@ -156,7 +158,7 @@ class Inbox:
 
     def _insert(self, arrival: Arrival, **fields: object) -> Message:
         origin = Message.columns(arrival.origin)
-        return Message.create(
+        return Message.add(
             source=arrival.source, key=arrival.key, chat_id=arrival.chat_id, actor=arrival.actor, **origin, **fields
         )
 

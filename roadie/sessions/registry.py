@@ -13,7 +13,6 @@ from roadie.access.gate import Grant
 from roadie.access.policy import Policy
 from roadie.chat.types import Actor, Content, Place
 from roadie.errors import RoadieError
-from roadie.replies import posts
 from roadie.sessions import folders
 from roadie.sessions.backends import backend_for
 from roadie.sessions.context import Workshop
@@ -163,7 +162,7 @@ class Sessions:
 
     def _create(self, submission: Submission) -> Session:
         arrival, grant = submission.arrival, submission.grant
-        session: Session = Session.create(
+        session = Session.add(
             id=new_id(),
             owner=arrival.actor,
             title=self._title(arrival),
@@ -181,7 +180,7 @@ class Sessions:
         """A message written in a channel is answered in a thread that grows from it."""
         if not place.thread and arrival.chat_id:
             place = self.workshop.platforms[place.platform].thread_from(place, arrival.chat_id)
-            self.workshop.outbox.add(posts.thread(place, self._title(arrival)))
+            self.workshop.outbox.add_thread(place, self._title(arrival))
         return place
 
     def _title(self, arrival: Arrival) -> str:
@@ -239,5 +238,4 @@ class Sessions:
 
 
 def _current(place: Place) -> Session | None:
-    session: Session | None = Session.get_or_none(Session.at(place) & Session.is_current)
-    return session
+    return Session.one(**Session.columns(place), is_current=True)

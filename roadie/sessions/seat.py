@@ -166,7 +166,7 @@ class Seat:
         session = self.session
         if self.spec and (session.native_id, session.directory) != (agent.native_id, self.spec.directory):
             session.native_id, session.directory = agent.native_id, self.spec.directory
-            self.workshop.database.soon(lambda: session.save(only=[Session.native_id, Session.directory]))
+            self.workshop.database.soon(partial(session.change, native_id=agent.native_id, directory=session.directory))
 
     def forget_agent(self, newest_lines_to_skip: int) -> list[Line]:
         """Give up a session that the agent has lost, and return the recent history to begin a new one with."""

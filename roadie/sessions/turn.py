@@ -195,7 +195,7 @@ class Turn:
         return (actor.id,) if actor.platform == self.session.platform and not actor.is_bot else ()
 
     def _begin(self) -> None:
-        Run.insert(id=self.id, session_id=self.session.id).execute()
+        Run.add(id=self.id, session_id=self.session.id)
         self._workshop.inbox.see(self._seen)
         if self._seen and self._seen[0].kind != Kind.COMPACT:
             self._context_lines = self._workshop.inbox.unseen_context(self.session.id)
@@ -322,7 +322,7 @@ class Turn:
     def _note(self, text: str) -> None:
         if text:
             self._said = text
-            self._workshop.database.soon(Line.insert(session_id=self.session.id, speaker="", text=text).execute)
+            self._workshop.database.soon(partial(Line.add, session_id=self.session.id, speaker="", text=text))
 
     def _end(self, ending: events.Ended) -> None:
         if ending.how == "crashed" and not self._aborted_by:

@@ -34,7 +34,11 @@ class Slack(Platform):
     id = PLATFORM
     # A workspace gets 50 edits a minute in all. Progress uses at most 34, which leaves room for finished answers.
     abilities = Abilities(
-        text_limit=outbound.TEXT_LIMIT, measure=outbound.length, progress_per_s=0.4, upload_bytes=limits.FILE_BYTES
+        text_limit=outbound.TEXT_LIMIT,
+        measure=outbound.length,
+        progress_per_s=0.4,
+        upload_bytes=limits.FILE_BYTES,
+        opens_threads=False,
     )
 
     def __init__(self, bot_token: str, app_token: str, api_url: str, ping_interval_s: float) -> None:

@@ -44,7 +44,7 @@ def _wake_early(roadie: Roadie, message: Message) -> None:
     is_prompt = message.stage != Stage.SETTLED and message.kind != Kind.COMPACT  # Context is settled at once.
     if not is_prompt or message.actor.is_bot or message.key.startswith(book.KEY_PREFIX):
         return
-    for task in list(Task.select().where((Task.sleeper == message.session_id) & (Task.state != TaskState.DONE))):
+    for task in (it for it in Task.having(sleeper=message.session_id) if it.state != TaskState.DONE):
         book.remove(roadie, task)
         text = f"A message has ended your sleep early, so you will not be woken. Your note was: {task.prompt}"
         Line.insert(session_id=message.session_id, speaker="Roadie", text=text, is_unseen=True).execute()

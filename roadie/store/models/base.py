@@ -2,7 +2,8 @@
 
 import json
 from dataclasses import asdict
-from typing import TYPE_CHECKING, Any
+from functools import cache
+from typing import TYPE_CHECKING, Any, Self
 
 from peewee import (
     Field,
@@ -79,9 +80,54 @@ class MappingField(_MappingField):
 
 
 class Row(Model):
+    """Building a query takes peewee far longer than SQLite needs to run it, which shows in the time to first text.
+
+    So the plainest three have forms here whose SQL is made once.
+    """
+
     class Meta:
         database = connection
         legacy_table_names = False
+
+    @classmethod
+    def having(cls, **values: Any) -> list[Self]:
+        """The rows with these values."""
+        columns = cls._meta.sorted_fields
+        found = cls._execute("SELECT {every} FROM {table} WHERE {equal}", {}, values)
+        return [
+            cls(**{it.name: it.python_value(value) for it, value in zip(columns, row, strict=True)}) for row in found
+        ]
+
+    @classmethod
+    def one(cls, **values: Any) -> Self | None:
+        return next(iter(cls.having(**values)), None)
+
+    @classmethod
+    def add(cls, **values: Any) -> Self:
+        row = cls(**values)
+        cursor = cls._execute("INSERT INTO {table} ({names}) VALUES ({marks})", row.__data__, {})
+        row.__data__.setdefault("id", cursor.lastrowid)
+        return row
+
+    def change(self, **values: Any) -> None:
+        """Store these values, without setting them on this copy of the row."""
+        self._execute("UPDATE {table} SET ({names}) = ({marks}) WHERE {equal}", values, {"id": self.get_id()})
+
+    @classmethod
+    def _execute(cls, form: str, written: dict[str, Any], equal: dict[str, Any]) -> Any:
+        values = [cls._meta.fields[name].db_value(value) for name, value in (*written.items(), *equal.items())]
+        return connection.execute_sql(_statement(cls, form, tuple(written), tuple(equal)), values)
+
+
+@cache
+def _statement(table: type[Row], form: str, written: tuple[str, ...], equal: tuple[str, ...]) -> str:
+    return form.format(
+        table=f'"{table._meta.table_name}"',
+        every=", ".join(f'"{name}"' for name in table._meta.sorted_field_names),
+        names=", ".join(f'"{name}"' for name in written),
+        marks=", ".join("?" * len(written)),
+        equal=" AND ".join(f'"{name}" = ?' for name in equal),
+    )
 
 
 class PlacedRow(Row):
