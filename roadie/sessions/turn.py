@@ -264,6 +264,7 @@ class Turn:
                 case events.ToolStarted():
                     self._note(self.view.end_step())
                     self._said = ""
+                    self._remember()
                     self._announce_task()
                 case events.Usage():
                     self.spender.spend(self._workshop.hooks, event)
@@ -279,15 +280,18 @@ class Turn:
     def _on_step(self) -> None:
         self._is_responding = True
         self._note(self.view.end_step())
-        assert self._agent
-        self._seat.remember_agent(self._agent)
-        inbox, database = self._workshop.inbox, self._workshop.database
-        while self._points:
-            # A moment later, so that the first text does not wait behind it.
-            gevent.spawn_later(0.02, database.soon, partial(inbox.note_point, *self._points.pop()))
-        if self._context_lines:
-            database.soon(partial(inbox.see_context, self._context_lines[-1]))
-            self._context_lines = []
+        # A moment later, so that the first text does not wait behind it.
+        gevent.spawn_later(0.02, self._seat.mailbox.put, self._remember)
+
+    def _remember(self) -> None:
+        """Store what the agent's session needs to be resumed and forked."""
+        if self._is_responding and self._agent and not self.is_over.is_set():
+            self._seat.remember_agent(self._agent)
+            while self._points:
+                self._workshop.database.soon(partial(self._workshop.inbox.note_point, *self._points.pop()))
+            if self._context_lines:
+                self._workshop.database.soon(partial(self._workshop.inbox.see_context, self._context_lines[-1]))
+                self._context_lines = []
 
     def _announce_task(self) -> None:
         """Once the model's first step is over, background work no longer competes with the first text."""
@@ -325,6 +329,7 @@ class Turn:
             self._workshop.database.soon(partial(Line.add, session_id=self.session.id, speaker="", text=text))
 
     def _end(self, ending: events.Ended) -> None:
+        self._remember()
         if ending.how == "crashed" and not self._aborted_by:
             self._interrupt(well_formed(ending.reason))
             return

@@ -6,6 +6,7 @@ from collections import Counter
 from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import accumulate
 from pathlib import Path
 from typing import NamedTuple
 
@@ -289,11 +290,8 @@ class Pi(Backend):
         """When each file that Pi reads on opening a session last changed. A spare older than that is stale."""
         agent_dir = self._agent_dir
         paths = [f"{directory}/{name}" for name in PROJECT_INPUTS] + [f"{agent_dir}/{name}" for name in AGENT_INPUTS]
-        paths += [
-            f"{folder}/{name}"
-            for folder in (directory, *Path(directory).parents)
-            for name in resources.INSTRUCTION_FILES
-        ]
+        above = accumulate(directory.split("/"), "{}/{}".format)
+        paths += [f"{folder}/{name}" for folder in above for name in resources.INSTRUCTION_FILES]
         return [*map(_changed_at, paths), hash(self._commands_version(directory))]
 
     def _reclaim(self) -> None:
