@@ -3,6 +3,7 @@
 import gc
 import logging
 import os
+import shlex
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -23,7 +24,7 @@ SETTLE_S = 0.1
 """How long the file must have been left alone. Half of one can be valid, and lack a `who`."""
 MOST_READINGS = 10
 LOOK_INTERVAL_S = 0.2
-RESERVED = ("fallback", "launcher", "memory", "voice")
+RESERVED = ("memory", "voice")
 
 Sourced = dict[str, tuple[Any, str]]
 """`Policy` fields, each with its value and where that is written."""
@@ -115,8 +116,7 @@ def load(path: Path) -> Policies:
 
 def _load(document: Value) -> Policies:
     sections = document.entries(("projects", "channels", "dm", "notify", "project_roots", "backends"))
-    if "backends" in sections:
-        _reserved(sections["backends"])
+    backends = {name.lower(): _words(value) for name, value in _section(sections, "backends").items()}
     projects = {
         name: _settings(value.entries((*SETTINGS, *RESERVED)), f" (project {name})")
         for name, value in _section(sections, "projects").items()
@@ -134,7 +134,7 @@ def _load(document: Value) -> Policies:
         dm, origins[DIRECT] = _split(_direct(sections["dm"], projects))
     notify = [_channel_key(it.tagged(), it) for it in sections["notify"].each()] if "notify" in sections else []
     roots = [it.path() for it in sections["project_roots"].each()] if "project_roots" in sections else []
-    return Policies(channels, tuple(notify), dm, tuple(roots), origins)
+    return Policies(channels, tuple(notify), dm, tuple(roots), backends, origins)
 
 
 def _split(fields: Sourced) -> tuple[Entry, Mapping[str, str]]:
@@ -186,7 +186,7 @@ def _settings(entries: Mapping[str, Value], remark: str = "") -> Sourced:
 
 
 def _reserved(value: Value) -> None:
-    """Ignoring a `launcher` would leave the host believing in a limit that is not there."""
+    """Ignoring a key would leave the host believing in something that is not there."""
     if not value.is_off():
         raise value.error("not available in this version of Roadie; remove it, or set it to off")
 
@@ -238,6 +238,23 @@ def _people(value: Value) -> tuple[str, ...]:
     return tuple(people)
 
 
+def _names(value: Value) -> tuple[str, ...]:
+    texts = () if value.is_off() else (item.text().lower().replace(",", " ") for item in value.each())
+    return tuple(dict.fromkeys(name for text in texts for name in text.split()))
+
+
+def _words(value: Value) -> tuple[str, ...]:
+    """A command line, as a list or as a shell would split it."""
+    if value.is_off():
+        return ()
+    if len(items := value.each()) > 1:
+        return tuple(item.text() for item in items)
+    try:
+        return tuple(shlex.split(items[0].text()))
+    except ValueError as error:
+        raise value.error(str(error).lower()) from None
+
+
 def permissions(value: Value) -> tuple[str, ...]:
     for item in value.each():
         try:
@@ -259,7 +276,10 @@ SETTINGS: dict[str, Callable[[Value], Any]] = {
     "context": Value.text,
     "trust": Value.switch,
     "sandbox": Value.switch,
-    "backend": lambda value: value.text().lower(),
+    "backend": _names,
+    "fallback": _names,
+    "launcher": _words,
+    "flags": _words,
     "model": Value.text,
     "thinking": lambda value: value.choice(THINKING_LEVELS),
     "agent": lambda value: value.text().lower(),

@@ -30,6 +30,7 @@ CHOICES = {
     "intake_join": ("mention", "message", "never"),
     "intake_other": ("context", "ignore"),
 }
+_LISTS = ("who", "approvers", "permissions", "capabilities", "backend", "fallback", "launcher", "flags")
 
 
 class Folder(NamedTuple):
@@ -63,7 +64,13 @@ class Policy:
     """None leaves it to the agent's saved decision."""
     sandbox: bool | None = None
     """Whether agents and commands run in the sandbox. None leaves it to `Gate.with_sandbox_default`."""
-    backend: str = ""
+    backend: tuple[str, ...] = ()
+    """New sessions take turns among these."""
+    fallback: tuple[str, ...] = ()
+    """The backends that a turn moves to, in order, when its own cannot go on."""
+    launcher: tuple[str, ...] = ()
+    """The command that runs programs where the project is, if that is not this machine."""
+    flags: tuple[str, ...] = ()
     model: str = ""
     permissions: tuple[str, ...] = ()
     approvers: tuple[str, ...] | None = None
@@ -108,6 +115,8 @@ class Policies:
     """The channels that are told when Roadie has started."""
     dm: Entry = field(default_factory=dict)
     project_roots: tuple[str, ...] = ()
+    backends: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    """By name, the commands of further agents that speak ACP."""
     origins: Mapping[str, Mapping[str, str]] = field(default_factory=dict, compare=False)
     """For each entry, and for `DIRECT`, where each of its fields is written."""
     bindings: Mapping[str, str] = field(default_factory=dict)
@@ -177,9 +186,11 @@ class Policies:
 def checked(result: Policy | Mapping[str, Any], base: Policy | None) -> Policy:
     """A filter's policy, or its changes to `base`. Raises on a key or a value that a policy does not have."""
     policy = result if isinstance(result, Policy) else replace(base or Policy(), **result)
-    lists = {name: getattr(policy, name) for name in ("who", "approvers", "permissions", "capabilities")}
+    lists = {name: getattr(policy, name) for name in _LISTS}
     changes: dict[str, Any] = {
-        name: (value,) if isinstance(value, str) else tuple(value) for name, value in lists.items() if value is not None
+        name: (value,) * bool(value) if isinstance(value, str) else tuple(value)
+        for name, value in lists.items()
+        if value is not None
     }
     if "capabilities" in changes:
         changes["capabilities"] = frozenset(map(Capability, changes["capabilities"]))

@@ -1,14 +1,14 @@
 """The interface of a coding agent."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, Protocol
 
 from roadie.agents.events import Event, Question, ToolCall, ToolKind, Usage
 from roadie.agents.logins import Guide, Provider
 from roadie.agents.routing import ModelRequest, Pool, Route, Router
-from roadie.errors import RoadieError
+from roadie.errors import RoadieError, UsageError
 
 
 class AgentError(RoadieError):
@@ -59,6 +59,10 @@ class SessionSpec:
     pool: Pool | None = None
     """With one, the agent uses no login of its own, and has each request to a model routed."""
     sandbox: Sandbox | None = None
+    launcher: tuple[str, ...] = ()
+    """The command that runs programs where the project is, if that is not this machine."""
+    flags: tuple[str, ...] = ()
+    """Launch options that the backend's `check_flags` has passed."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -173,8 +177,22 @@ class AgentSession(ABC):
         """Free the session and stop the processes it has started. It can be resumed later."""
 
 
+@dataclass(frozen=True, slots=True)
+class Abilities:
+    """What a backend can do, as data. Shared code does without the rest."""
+
+    forks: bool = True
+    compacts: bool = True
+    judges_every_call: bool = True
+    """Whether no tool runs before `Supervisor.permit` has allowed it. If not, only those with no rules may use it."""
+    reports_limits: bool = False
+    instruction_files: tuple[str, ...] = ("AGENTS.md", "CLAUDE.md")
+    """Those of a project's that the agent reads by itself."""
+
+
 class Backend(ABC):
     id: str
+    abilities = Abilities()
     about = ""
     """The agent's version and where it is, known once it has started."""
     takes_accounts = False
@@ -214,6 +232,15 @@ class Backend(ABC):
         self, spec: SessionSpec, text: str, most_tokens: int, timeout_s: float, router: Router
     ) -> tuple[str, Usage]:
         """One answer from the spec's model to its instructions and `text` alone: no tools and no history."""
+
+    def can_use(self, provider: str, kind: str) -> bool:
+        """Whether a stored account, such as a `key` of `anthropic`, can pay for its sessions."""
+        return kind != "claude-code"
+
+    def check_flags(self, flags: Sequence[str]) -> None:
+        """Raises `UsageError` unless these are launch options that chat may set."""
+        if flags:
+            raise UsageError(f"{self.id} has no launch options that can be set.")
 
     def providers(self) -> list[Provider]:
         """Those that a stored account can be for."""

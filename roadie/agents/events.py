@@ -90,6 +90,24 @@ class Usage:
 
 
 @dataclass(frozen=True, slots=True)
+class Window:
+    name: str
+    """Its length, as in `5 hours`."""
+    used: float
+    """From 0 to 1."""
+    resets_at: float = 0
+
+
+@dataclass(frozen=True, slots=True)
+class Limits:
+    """How much of its plan an account has used."""
+
+    windows: tuple[Window, ...]
+    account: str = ""
+    """Empty for the agent's own login."""
+
+
+@dataclass(frozen=True, slots=True)
 class Retrying:
     """The step failed and will be tried again; its text no longer counts."""
 
@@ -112,6 +130,23 @@ class Notice:
 class Ended:
     how: Literal["completed", "failed", "aborted", "crashed"]
     reason: str = ""
+    cause: Literal["", "limit", "outage"] = ""
+    """For a failure: whether no quota is left, or the provider is down."""
+    resets_at: float = 0
+    """When the quota is back, if that is known."""
 
 
-Event = Started | Taken | Responding | Text | ToolStarted | ToolEnded | Usage | Retrying | Compacting | Notice | Ended
+Event = (
+    Started
+    | Taken
+    | Responding
+    | Text
+    | ToolStarted
+    | ToolEnded
+    | Usage
+    | Limits
+    | Retrying
+    | Compacting
+    | Notice
+    | Ended
+)

@@ -229,12 +229,10 @@ def _in_folder(roadie: Roadie, grant: Grant, name: str) -> Grant:
 
 
 def _with_backend(roadie: Roadie, grant: Grant, session: Session | None, name: str) -> Grant:
-    backends = roadie.workshop.backends
-    if name.lower() not in backends:
-        raise UsageError(f'There is no backend "{one_line(name, 100)}". The backends are: {", ".join(backends)}.')
-    if session and session.backend != name.lower():
+    name = roadie.workshop.backends[name.lower()].id
+    if session and session.backend != name:
         raise UsageError(f"That session runs on {session.backend}. --backend is for a new session.")
-    return replace(grant, policy=replace(grant.policy, backend=name.lower()))
+    return replace(grant, policy=replace(grant.policy, backend=(name,)))
 
 
 def _staged(roadie: Roadie, paths: list[str]) -> tuple[Attachment, ...]:

@@ -112,6 +112,12 @@ def make_backends(settings: Settings, ledger: ProcessLedger) -> list[Backend]:
     return [Pi(pi)]
 
 
+def backend_makers(
+    settings: Settings, ledger: ProcessLedger, listed: Mapping[str, tuple[str, ...]]
+) -> dict[str, Callable[[], Backend]]:
+    return {}
+
+
 def _install_pi(data_dir: Path, say: Callable[[str], None]) -> Path:
     from roadie.agents.pi import install, program
 

@@ -22,9 +22,9 @@ from gevent.pool import Group
 from roadie import __version__
 from roadie.access.channel_file import ChannelFile
 from roadie.access.gate import Gate
-from roadie.agents.backend import Backend
 from roadie.agents.pi import cell
 from roadie.agents.processes import ProcessLedger
+from roadie.agents.roster import Roster
 from roadie.chat.platform import Platform
 from roadie.chat.terminal.platform import Terminal
 from roadie.errors import OWN_FAULT, RoadieError, UsageError
@@ -54,7 +54,6 @@ from roadie.service.reception import Reception
 from roadie.service.settings import Settings
 from roadie.service.supervisor import Supervisor
 from roadie.service.terminals import Terminals
-from roadie.sessions.backends import Backends
 from roadie.sessions.context import Workshop
 from roadie.sessions.inbox import Inbox
 from roadie.sessions.requests import Requests
@@ -181,7 +180,7 @@ class Service:
         outbox = Outbox(database, by_id, self._redact)
         undo.callback(lambda: outbox.stop(0 if self._failure else SEND_GRACE_S))
         ledger = ProcessLedger(settings.data_dir)
-        backends = self._start_backends(ledger, undo)
+        backends = self._start_backends(ledger, channel_file, undo)
         hooks = Hooks()
         workshop = Workshop(
             database=database,
@@ -197,7 +196,7 @@ class Service:
             redact=self._redact,
             platforms=by_id,
             options=settings,
-            backends=Backends({backend.id: backend for backend in backends}),
+            backends=backends,
             data_dir=settings.data_dir,
             idle_timeout_s=catalogue.idle_timeout_s(settings),
             resume_interrupted=settings.switch("ROADIE_RESUME_INTERRUPTED", True),
@@ -234,15 +233,17 @@ class Service:
         )
         self._keep(partial(self._finish_starting, roadie))
 
-    def _start_backends(self, ledger: ProcessLedger, undo: ExitStack) -> list[Backend]:
+    def _start_backends(self, ledger: ProcessLedger, channel_file: ChannelFile, undo: ExitStack) -> Roster:
         _offer_command(self._settings.data_dir / paths.BIN)
         if leftovers := ledger.stop_all():
             log.info("stopped %d processes left by the last run", leftovers)
         shutil.rmtree(self._settings.data_dir / cell.FOLDER, ignore_errors=True)
         undo.callback(ledger.stop_all)
-        backends = catalogue.make_backends(self._settings, ledger) + self._plugins_backends
-        for backend in backends:
-            undo.callback(backend.stop)
+        made = catalogue.make_backends(self._settings, ledger) + self._plugins_backends
+        backends = Roster(
+            made, lambda: catalogue.backend_makers(self._settings, ledger, channel_file.policies.backends)
+        )
+        undo.callback(lambda: gevent.joinall([gevent.spawn(backend.stop) for backend in backends.values()]))
         return backends
 
     def _handlers(self, terminal: Terminal) -> dict[str, Handler]:
@@ -267,7 +268,7 @@ class Service:
         }
 
     def _finish_starting(self, roadie: Roadie) -> None:
-        for backend in roadie.workshop.backends.values():
+        for backend in list(roadie.workshop.backends.values()):
             backend.start()
         gc.freeze()  # What exists by now lives for good, and need not slow down later collections.
         gc.enable()

@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Protocol
 
 from roadie.access.gate import Gate
-from roadie.agents.backend import Backend
 from roadie.agents.processes import ProcessLedger
+from roadie.agents.roster import Roster
 from roadie.agents.sandbox.bubblewrap import Bubblewrap
 from roadie.chat.platform import Platform
 from roadie.chat.types import Actor
@@ -49,8 +49,7 @@ class Workshop:
     vault: Vault
     redact: Redactor
     platforms: Mapping[str, Platform]
-    backends: Mapping[str, Backend]
-    """The first one is the default."""
+    backends: Roster
     options: Options
     data_dir: Path
     idle_timeout_s: float

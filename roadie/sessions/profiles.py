@@ -22,6 +22,7 @@ class Profile:
     instructions: str = ""
     permissions: tuple[str, ...] = ()
     """The agent definition's rules."""
+    flags: tuple[str, ...] = ()
     problem: str = ""
     """Why nothing may run, such as a broken agent definition."""
 
@@ -59,10 +60,18 @@ def spec_for(
         instructions = instructions_for(workshop, profile, context)
     tools = tuple(tool.spec for tool in workshop.tools.values())
     return SessionSpec(
-        policy.directory, instructions, profile.model, profile.thinking, tools, policy.trust, sandbox=sandbox_of(policy)
+        policy.directory,
+        instructions,
+        profile.model,
+        profile.thinking,
+        tools,
+        policy.trust,
+        sandbox=sandbox_of(policy),
+        launcher=policy.launcher,
+        flags=profile.flags,
     )
 
 
 def bare_spec(policy: Policy) -> SessionSpec:
     """For asking the agent what a project has, which loads the project's code as a session would."""
-    return SessionSpec(policy.directory, "", trust=policy.trust, sandbox=sandbox_of(policy))
+    return SessionSpec(policy.directory, "", trust=policy.trust, sandbox=sandbox_of(policy), launcher=policy.launcher)

@@ -169,7 +169,7 @@ class Sessions:
             directory=grant.policy.directory,
             folder=list(grant.policy.folder or ()),
             started_by=submission.started_by,
-            backend=submission.backend or grant.policy.backend or next(iter(self.workshop.backends)),
+            backend=submission.backend or next(iter(grant.policy.backend or self.workshop.backends)),
             is_private=self.workshop.platforms[grant.place.platform].is_private(grant.place),
             **Session.columns(self._thread_for(arrival, grant.place)),
         )
