@@ -17,6 +17,24 @@ from roadie.agents.processes import ProcessLedger, terminate_inside
 log = logging.getLogger(__name__)
 
 
+def start_piped(
+    command: Sequence[str], directory: str, environment: Mapping[str, str], ledger: ProcessLedger
+) -> "subprocess.Popen[bytes]":
+    try:
+        return subprocess.Popen(
+            command,
+            cwd=directory,
+            env=environment,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            start_new_session=True,
+            preexec_fn=ledger.record_self,
+        )
+    except (OSError, ValueError) as error:
+        raise AgentError(f"Could not start {command[0]}: {getattr(error, 'strerror', error)}.") from None
+
+
 class Child:
     def __init__(
         self,
@@ -29,17 +47,19 @@ class Child:
         is_sandboxed: bool = False,
     ) -> None:
         """`on_exit` is told how the process ended and its last words, once its group has been stopped."""
-        pipe = subprocess.PIPE
-        try:
-            self._process = subprocess.Popen(
-                command, cwd=directory, env=environment, stdin=pipe, stdout=pipe, stderr=pipe, start_new_session=True
-            )
-        except OSError as error:
-            raise AgentError(f"Could not start {command[0]}: {error.strerror}.") from None
-        self.pid: int = self._process.pid
-        self._ledger = ledger
         self._is_sandboxed = is_sandboxed
-        ledger.record(self.pid)
+        self._attend(start_piped(command, directory, environment, ledger), ledger, on_record, on_exit)
+
+    def _attend(
+        self,
+        process: "subprocess.Popen[bytes]",
+        ledger: ProcessLedger,
+        on_record: Callable[[dict[str, Any]], None],
+        on_exit: Callable[[str], None],
+    ) -> None:
+        self._process = process
+        self.pid: int = process.pid
+        self._ledger = ledger
         self._outgoing: Queue[bytes] = Queue()
         self._last_words: deque[str] = deque(maxlen=5)
         self._pumps: list[gevent.Greenlet[..., None]] = [
@@ -55,13 +75,16 @@ class Child:
 
     def stop(self, grace_s: float) -> None:
         """Ask, wait until the deadline, then kill."""
+        self._ask_to_end()
+        self._watcher.join(grace_s)
+        self._process.kill()
+        self._watcher.join()
+
+    def _ask_to_end(self) -> None:
         if self._is_sandboxed and self._process.poll() is None:
             terminate_inside(self.pid)
         else:
             self._process.terminate()
-        self._watcher.join(grace_s)
-        self._process.kill()
-        self._watcher.join()
 
     def _read(self, on_record: Callable[[dict[str, Any]], None]) -> None:
         # Lines are framed on the newline byte and only then decoded: U+2028 and split characters stay whole.

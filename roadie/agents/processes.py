@@ -30,6 +30,10 @@ class ProcessLedger:
         except OSError as error:
             log.warning("could not record process %d: %s", pid, error)
 
+    def record_self(self) -> None:
+        """For a child to call before its program runs, or a crash of Roadie just then would leave it unknown."""
+        self.record(os.getpid())
+
     def forget_finished(self, pids: Iterable[int]) -> set[int]:
         """Drop the leaders that have left nothing behind, and return the others."""
         alive = set()

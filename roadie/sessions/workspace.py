@@ -86,8 +86,7 @@ class Workspace:
                 stdout=subprocess.PIPE,
                 stderr=subprocess.STDOUT if merges_errors else subprocess.PIPE,
                 start_new_session=True,
-                # The child records itself, or a crash of Roadie just after the start would leave it unknown.
-                preexec_fn=lambda: ledger.record(os.getpid()),
+                preexec_fn=ledger.record_self,
             )
         except (OSError, ValueError) as error:
             reason = getattr(error, "strerror", error)

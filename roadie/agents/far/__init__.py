@@ -1,0 +1,1 @@
+"""What a `Launcher` is made of: a shell on the far side, and the scripts that it is sent."""
