@@ -1,4 +1,4 @@
-"""A scripted model behind OpenAI's chat-completions protocol, for real agents to talk to.
+"""A scripted model for real agents to talk to, each in its provider's protocol.
 
 It answers from a script chosen by a word in the person's latest message:
 
@@ -13,24 +13,18 @@ import itertools
 import json
 import re
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
 from aiohttp import web
 
+from tests.fakes.dialects import DIALECTS, Bash, Failure, Tool
 from tests.fakes.loop import LoopServer
+
+__all__ = ["API_KEY", "Bash", "Failure", "Hold", "Pause", "Request", "ScriptedModel", "Tool"]
 
 API_KEY = "dummy-model-key-for-tests-only"
 _SENDER = re.compile(r"^\[From .*\]\n", re.MULTILINE)
-
-
-@dataclass
-class Tool:
-    name: str
-    arguments: dict
-
-
-def Bash(command):
-    return Tool("bash", {"command": command})
 
 
 @dataclass
@@ -46,31 +40,26 @@ class Hold:
     released: asyncio.Event = field(default_factory=asyncio.Event)
 
 
-@dataclass
-class Failure:
-    status: int
-    message: str
-    retry_after: str = ""
-
-
 class Request:
-    def __init__(self, body, key=""):
-        self.body = body
-        self.key = key
-        self.model = body.get("model")
-        self.messages = body["messages"]
+    def __init__(self, dialect):
+        self.body, self.key, self.model, self.tools = dialect.body, dialect.key, dialect.model, dialect.tools
+        self.dialect = dialect.name
+        self.messages = dialect.messages()
         self.system = "\n".join(_text(it) for it in self.messages if it["role"] in ("system", "developer"))
-        self.prompts = [_text(it) for it in self.messages if it["role"] == "user"]
+        self.prompts = [_text(it) for it in self.messages if it["role"] == "user"] or [""]
         self.results = [_text(it) for it in self.messages if it["role"] == "tool"]
-        self.tools = [tool["function"]["name"] for tool in body.get("tools", ())]
         since_prompt = itertools.takewhile(lambda it: it["role"] != "user", reversed(self.messages))
-        self.is_for_title = not self.tools and self.system.startswith("Write a title")
+        self.is_for_title = "Write a title of at most" in self.system + self.prompts[-1]
         self.step = sum(it["role"] == "assistant" for it in since_prompt)
 
     @property
     def said(self):
         """The latest message, without the line that names its sender."""
         return _SENDER.split(self.prompts[-1])[-1]
+
+    def __contains__(self, text):
+        """Whether it is anywhere in what the model was sent."""
+        return json.dumps(text)[1:-1] in json.dumps(self.body)
 
 
 def _text(message):
@@ -90,8 +79,10 @@ class ScriptedModel(LoopServer):
         self.refusals = {}
         """By key, the Failures that its next requests get."""
         self._scripts = {}
-        self._call_ids = itertools.count(1)
-        self.app.router.add_post("/v1/chat/completions", self._complete)
+        self.limits = None
+        """What answers say of the account's plan: the share of its five hours that is used, and when they end."""
+        for path, dialect in DIALECTS.items():
+            self.app.router.add_post(path, partial(self._complete, dialect))
         self.app.router.add_get("/v1/models", self._list)
 
     def forget(self):
@@ -136,51 +127,31 @@ class ScriptedModel(LoopServer):
     async def _list(self, _):
         return web.json_response({"object": "list", "data": [{"id": "listed", "object": "model"}]})
 
-    async def _complete(self, http):
+    async def _complete(self, speak, http):
         with contextlib.suppress(ConnectionError):
-            request = Request(await http.json(), http.headers.get("Authorization", "").removeprefix("Bearer "))
+            dialect = speak(http, await http.json())
+            request = Request(dialect)
             (self.titles if request.is_for_title else self.requests).append(request)
             self.changed()
             parts = self._parts(request)
             if isinstance(parts[0], Failure):
-                headers = {"Retry-After": parts[0].retry_after} if parts[0].retry_after else {}
-                body = {"error": {"message": parts[0].message}}
-                return web.json_response(body, status=parts[0].status, headers=headers)
-            response = web.StreamResponse(headers={"Content-Type": "text/event-stream"})
-            await response.prepare(http)
-            await self._stream(response, parts, prompt_tokens=http.content_length // 4)
-            return response
+                return dialect.refuse(parts[0])
+            await dialect.begin(self.limits)
+            for part in parts:
+                match part:
+                    case str():
+                        await dialect.text(part)
+                    case Tool():
+                        await dialect.call(part)
+                    case Pause(seconds):
+                        await asyncio.sleep(seconds)
+                    case Hold():
+                        part.reached = True
+                        self.changed()
+                        await part.released.wait()
+                    case Failure():
+                        await dialect.send({"error": {"message": part.message}})
+                        return dialect.response
+            await dialect.end()
+            return dialect.response
         return web.Response()
-
-    async def _stream(self, response, parts, prompt_tokens):
-        async def send(delta, finish_reason=None, **extra):
-            chunk = {"id": "1", "choices": [{"index": 0, "delta": delta, "finish_reason": finish_reason}], **extra}
-            await response.write(f"data: {json.dumps(chunk)}\n\n".encode())
-
-        calls = 0
-        for part in parts:
-            match part:
-                case str():
-                    await send({"content": part})
-                case Tool(name, arguments):
-                    function = {"name": name, "arguments": json.dumps(arguments)}
-                    call = {
-                        "index": calls,
-                        "id": f"call_{next(self._call_ids)}",
-                        "type": "function",
-                        "function": function,
-                    }
-                    await send({"tool_calls": [call]})
-                    calls += 1
-                case Pause(seconds):
-                    await asyncio.sleep(seconds)
-                case Hold():
-                    part.reached = True
-                    self.changed()
-                    await part.released.wait()
-                case Failure(_, message):
-                    await response.write(f"data: {json.dumps({'error': {'message': message}})}\n\n".encode())
-                    return
-        usage = {"prompt_tokens": prompt_tokens, "completion_tokens": 10, "total_tokens": prompt_tokens + 10}
-        await send({}, "tool_calls" if calls else "stop", usage=usage)
-        await response.write(b"data: [DONE]\n\n")

@@ -1,0 +1,76 @@
+"""Set a stage up for the other agents: the tests' own installations, the scripted model, and no telemetry."""
+
+import json
+
+from tests.stage import ROOT
+
+CLAUDE_TOKEN = "sk-ant-oat01-dummy-token-for-tests-only"
+KEY = "dummy-agent-key-for-tests-only"
+CODEX_SETTINGS = """\
+model = "scripted"
+model_provider = "test"
+check_for_update_on_startup = false
+[model_providers.test]
+name = "test"
+base_url = "{url}/v1"
+wire_api = "responses"
+requires_openai_auth = true
+request_max_retries = 0
+stream_max_retries = 0
+[analytics]
+enabled = false
+[feedback]
+enabled = false
+[features]
+plugins = false
+apps = false
+remote_plugin = false
+daemon_auto_start = false
+daemon_updates = false
+api_key_model_discovery = false
+model_catalog_lookup = false
+"""
+
+
+def use_agents(stage, *names):
+    """Before Roadie starts."""
+    for name in names:
+        stage.env[f"ROADIE_{name.upper()}_BIN"] = str(ROOT / ".cache/backends" / name / name)
+        stage.env |= SET_UP[name](stage.home, stage.model.url)
+
+
+def _claude(home, url):
+    quiet = (
+        "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC",
+        "DISABLE_TELEMETRY",
+        "DISABLE_ERROR_REPORTING",
+        "DISABLE_AUTOUPDATER",
+    )
+    login = {"ANTHROPIC_BASE_URL": url, "CLAUDE_CODE_OAUTH_TOKEN": CLAUDE_TOKEN}
+    return dict.fromkeys(quiet, "1") | login | {"CLAUDE_CODE_MAX_RETRIES": "0"}
+
+
+def _codex(home, url):
+    _write(home / ".codex/config.toml", CODEX_SETTINGS.format(url=url))
+    _write(home / ".codex/auth.json", json.dumps({"auth_mode": "apikey", "OPENAI_API_KEY": KEY}))
+    return {}
+
+
+def _gemini(home, url):
+    settings = {
+        "security": {"auth": {"selectedType": "gemini-api-key"}},
+        "privacy": {"usageStatisticsEnabled": False},
+        "telemetry": {"enabled": False},
+        "general": {"enableAutoUpdate": False, "enableAutoUpdateNotification": False, "maxAttempts": 1},
+        "model": {"name": "scripted"},
+    }
+    _write(home / ".gemini/settings.json", json.dumps(settings))
+    return {"GOOGLE_GEMINI_BASE_URL": url, "GEMINI_API_KEY": KEY}
+
+
+def _write(path, text):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(text)
+
+
+SET_UP = {"claude": _claude, "codex": _codex, "gemini": _gemini}
