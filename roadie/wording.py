@@ -1,6 +1,7 @@
 """Small pieces of text that people read, written the same way everywhere."""
 
 import re
+import time
 
 _MARKUP = re.compile(r"[\\`*_~|\[\]<>]")
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\u202a-\u202e\u2066-\u2069]")
@@ -15,6 +16,11 @@ def duration(seconds: float) -> str:
     if minutes:
         return f"{minutes}m {rest}s".removesuffix(" 0s")
     return f"{rest}s" if rest >= 10 else f"{seconds:.1f}s"
+
+
+def when(moment: float, now: float) -> str:
+    clock = time.strftime("%H:%M UTC" if moment - now < 24 * 3600 else "%d %b %H:%M UTC", time.gmtime(moment))
+    return f"in {duration(round(moment - now))}, at {clock}"
 
 
 def count(number: int, noun: str) -> str:

@@ -31,6 +31,7 @@ class Person:
     ttl_seconds: float = 300
     agent: str = ""
     model: str = ""
+    backend: tuple[str, ...] = ()
     credential_pool: str = ""
     mcp_servers: tuple[Mapping[str, str], ...] = ()
     lookup_failed: bool = False
@@ -126,6 +127,7 @@ def checked(result: Any) -> Person:
         ttl_seconds=max(0, min(float(given.get("ttl_seconds", 300)), LONGEST_TTL_S)),
         agent=str(given.get("agent", "")),
         model=str(given.get("model", "")),
+        backend=tuple(str(name).lower() for name in _listed(given.get("backend", ())) if name),
         credential_pool=pool if isinstance(pool := given.get("credential_pool"), str) else "",
         mcp_servers=tuple(it for it in servers or () if isinstance(it, Mapping) and it.get("name") and it.get("url")),
     )

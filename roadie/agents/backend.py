@@ -250,6 +250,10 @@ class Backend(ABC):
         """Sign in to a subscription, and return its credential as JSON without keeping it."""
         raise AgentError(f"{self.id} cannot sign in to {provider}.")
 
+    def refresh(self, provider: str, credential: str) -> str:
+        """The next credential of a subscription that `login` gave."""
+        raise AgentError(f"{self.id} cannot renew a sign-in to {provider}.")
+
     @abstractmethod
     def process_ids(self) -> list[int]: ...
 

@@ -13,7 +13,9 @@ def register(roadie: Roadie) -> None:
 
 
 def _compact(call: Call) -> Answer:
-    _session(call)
+    backend = call.roadie.workshop.backends[_session(call).backend]
+    if not backend.abilities.compacts:
+        raise UsageError(f"{backend.id} cannot be asked to compact. `.new` starts afresh, and `.switch` hands over.")
     send.send(call.roadie, call.actor, call.place, call.argument, kind=Kind.COMPACT, chat_id=call.chat_id)
     return None
 

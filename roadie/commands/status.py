@@ -16,8 +16,8 @@ def register(roadie: Roadie) -> None:
 def _status(call: Call) -> Answer:
     found = status.of_place(call.roadie, call.actor, call.place)
     session = found.session
-    person = call.roadie.gate.check(call.actor, call.place).person
-    context = ProfileContext(found.policy, call.place, call.actor, session.id if session else "", person=person)
+    grant = call.roadie.gate.check(call.actor, call.place)
+    context = ProfileContext.of(grant, session.id if session else "", session.backend if session else "")
     profile = profile_for(call.roadie.workshop, context)
     rows = {
         "Project": " ".join(filter(None, [literal(found.policy.project), code(found.policy.directory)])),
@@ -33,7 +33,9 @@ def _status(call: Call) -> Answer:
         where = "" if call.place.thread else f" in {call.roadie.platforms[run.place.platform].link(run.place)}"
         waiting = f", with {count(run.waiting, 'message')} waiting" if run.waiting else ""
         lines.append(f"**Running**{where}: {literal(run.status)}{waiting}")
-    if not found.running:
+    if hold := session and call.roadie.workshop.holds.get(session.id):
+        lines.append(literal(hold))
+    elif not found.running:
         lines.append("Nothing is running.")
     if profile.problem:
         lines.append(f"⚠️ {profile.problem}")

@@ -33,7 +33,8 @@ class Listing:
 
 
 class Listings:
-    def __init__(self, workshop: Workshop, on_change: Callable[[], object]) -> None:
+    def __init__(self, workshop: Workshop, backend: Backend, on_change: Callable[[], object]) -> None:
+        self._backend = backend
         self._workshop = workshop
         self._on_change = on_change
         self._known: dict[SessionSpec, Listing] = {}
@@ -66,10 +67,6 @@ class Listings:
     def offered(self, project: SessionSpec) -> tuple[AgentCommand, ...]:
         """Ask now, for all but the MCP prompts."""
         return self._backend.offer(project).commands
-
-    @property
-    def _backend(self) -> Backend:
-        return next(iter(self._workshop.backends.values()))
 
     def _ask_soon(self, project: SessionSpec, version: str) -> None:
         if project not in self._asking:
@@ -105,4 +102,4 @@ class Listings:
 
     def _file(self, project: SessionSpec) -> Path:
         name = hashlib.sha256(os.fsencode(f"{project.directory} {project.trust} {project.sandbox}")).hexdigest()[:16]
-        return self._workshop.data_dir / "commands" / f"{name}.json"
+        return self._workshop.data_dir / "commands" / f"{self._backend.id}-{name}.json"

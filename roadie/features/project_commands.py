@@ -1,5 +1,6 @@
 """A project's prompt templates, skills, MCP prompts and extension commands, as chat commands and in the menus."""
 
+import contextlib
 import functools
 import re
 from collections import defaultdict
@@ -31,7 +32,7 @@ SUMMARY_LENGTH = 100
 def register(roadie: Roadie) -> None:
     feature = ProjectCommands(roadie)
     roadie.add_filter("project_commands", feature.add)
-    roadie.add_action("mcp_servers_checked", partial(feature.listings.renew, oldest_s=0))
+    roadie.add_action("mcp_servers_checked", feature.renew)
     plain_help = roadie.commands["help"]
     roadie.add_command(replace(plain_help, run=partial(feature.when_listed, plain_help.run)))
     for platform in roadie.platforms.values():
@@ -42,16 +43,24 @@ class ProjectCommands:
     def __init__(self, roadie: Roadie) -> None:
         self._roadie = roadie
         self._changed = {platform: Event() for platform in roadie.platforms}
-        self.listings = Listings(roadie.workshop, self._wake_publishers)
+        self._by_backend: dict[str, Listings] = {}
         self._declared = functools.lru_cache(maxsize=64)(self._declare)
 
     def add(self, commands: dict[str, Command], grant: Grant) -> dict[str, Command]:
-        return commands | self._declared(*self.listings.read(bare_spec(grant.policy)))
+        with contextlib.suppress(UsageError):  # A backend that is missing says so when it is given a turn.
+            return commands | self._declared(*self._listings(grant).read(bare_spec(grant.policy)))
+        return commands
+
+    def renew(self, project: SessionSpec) -> None:
+        for listings in self._by_backend.values():
+            listings.renew(project, oldest_s=0)
 
     def when_listed(self, run: Handler, call: Call) -> Answer:
-        project = self._project(call)
-        self.listings.settle(project, HELP_PATIENCE_S)
-        self.listings.renew(project)
+        grant = self._roadie.gate.check(call.actor, call.place)
+        with contextlib.suppress(UsageError):
+            listings, project = self._listings(grant), bare_spec(grant.policy)
+            listings.settle(project, HELP_PATIENCE_S)
+            listings.renew(project)
         return run(call)
 
     def keep_publishing(self, platform: Platform) -> None:
@@ -78,7 +87,8 @@ class ProjectCommands:
                 projects[policy.directory] = Grant(Actor(platform.id, "", "Roadie"), place, policy, GUEST)
         for server, projects in servers.items():
             for grant in projects.values():
-                self.listings.settle(bare_spec(grant.policy))
+                with contextlib.suppress(UsageError):
+                    self._listings(grant).settle(bare_spec(grant.policy))
             if server:
                 platform.offer(server, self._hints([projects[directory] for directory in sorted(projects)]))
 
@@ -101,15 +111,20 @@ class ProjectCommands:
 
     def _run(self, command: AgentCommand, is_confirmed: bool, call: Call) -> Answer:
         if not is_confirmed and command.source != "mcp":
-            if not (found := _reachable(self.listings.offered(self._project(call))).get(command.name)):
+            grant = self._roadie.gate.check(call.actor, call.place)
+            if not (found := _reachable(self._listings(grant).offered(bare_spec(grant.policy))).get(command.name)):
                 raise UsageError(f"The agent has no command {code(command.name)} here. `help` lists those it has.")
             command = found
         run = agent_commands.run_code if command.source == "extension" else agent_commands.run_prompt
         run(call.roadie, call.actor, call.place, f"/{command.name} {call.argument}", call.files, call.chat_id)
         return None
 
-    def _project(self, call: Call) -> SessionSpec:
-        return bare_spec(self._roadie.gate.check(call.actor, call.place).policy)
+    def _listings(self, grant: Grant) -> Listings:
+        workshop = self._roadie.workshop
+        backend = workshop.backends[self._roadie.sessions.backend_at(grant)]
+        if backend.id not in self._by_backend:
+            self._by_backend[backend.id] = Listings(workshop, backend, self._wake_publishers)
+        return self._by_backend[backend.id]
 
 
 def _reachable(offered: tuple[AgentCommand, ...]) -> dict[str, AgentCommand]:

@@ -9,6 +9,7 @@ from roadie.chat.http import patiently
 from roadie.errors import RoadieError
 from roadie.plugin import Roadie
 from roadie.redaction import well_formed
+from roadie.sessions.backends import default_backend
 from roadie.sessions.context import TurnContext
 from roadie.sessions.metering import Spender
 from roadie.sessions.registry import TITLE_LENGTH
@@ -34,10 +35,11 @@ def _name(roadie: Roadie, context: TurnContext) -> None:
     workshop, conversation = roadie.workshop, roadie.sessions.live.get(context.session_id)
     if not conversation or conversation.session.is_titled:
         return
-    session, turn = conversation.session, conversation.turn
+    session, turn, backend = conversation.session, conversation.turn, conversation.session.backend
     session.is_titled = True
     roadie.database.soon(lambda: session.save(only=[Session.is_titled]))
-    model = workshop.title_model or (turn.view.progress.model if turn else session.last_model)
+    chosen = workshop.title_model if backend == default_backend(workshop) else ""
+    model = chosen or (turn.view.progress.model if turn else session.last_model)
     spec, task = SessionSpec(context.directory, INSTRUCTIONS, model), workshop.redact(context.text)[:MOST_CHARACTERS]
     if conversation.spec:
         spec = replace(spec, sandbox=conversation.spec.sandbox)  # The turn's own process then serves it.
@@ -46,7 +48,7 @@ def _name(roadie: Roadie, context: TurnContext) -> None:
         spender = Spender(session, roadie.gate.check(context.actor, session.place), context.turn_id)
         if refusal := spender.refusal(workshop.hooks):
             raise RoadieError(refusal.text)
-        answer, usage = workshop.backends[session.backend].complete(spec, task, MOST_TOKENS, TIMEOUT_S, router)
+        answer, usage = workshop.backends[backend].complete(spec, task, MOST_TOKENS, TIMEOUT_S, router)
         spender.spend(workshop.hooks, replace(usage, purpose="title"))
         first_line = workshop.redact(well_formed(answer)).strip().partition("\n")[0]
         if title := one_line(first_line.strip('#*"“” \r'), TITLE_LENGTH):

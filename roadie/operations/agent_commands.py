@@ -23,7 +23,7 @@ run_code = needs(Capability.SHELL)(_run)
 
 @needs(Capability.SESSIONS)
 def mcp_servers(roadie: Roadie, grant: Grant) -> list[McpServer]:
-    servers = next(iter(roadie.workshop.backends.values())).mcp_servers(bare_spec(grant.policy))
+    servers = roadie.workshop.backends[roadie.sessions.backend_at(grant)].mcp_servers(bare_spec(grant.policy))
     roadie.workshop.hooks.fire("mcp_servers_checked", bare_spec(grant.policy))
     # A failure quotes the server's own output, which may hold anything.
     return servers if Capability.SHELL in grant.capabilities else [replace(it, problem="") for it in servers]

@@ -19,7 +19,7 @@ from roadie.plugin import Roadie
 from roadie.sessions import folders
 from roadie.sessions.conversation import opening_key
 from roadie.sessions.inbox import UNSETTLED, new_id
-from roadie.sessions.profiles import spec_for
+from roadie.sessions.profiles import ProfileContext, profile_for, spec_for
 from roadie.sessions.registry import TITLE_LENGTH
 from roadie.store.models import Delivery, Line, Message, Session
 from roadie.wording import clip, code, count, literal
@@ -52,11 +52,9 @@ def fork(
     """
     source, platform = named or _session_in(roadie, grant), roadie.platforms[grant.place.platform]
     place = platform.new_thread(grant.place)
-    policy = _check_destination(roadie, grant.actor, source, place).policy
+    there = _check_destination(roadie, grant.actor, source, place)
     cut = _cut(roadie, source, number, chat_id)
-    if cut and not cut.point:
-        raise UsageError("The agent has no record of that message to branch from. Choose another.")
-    backend, spec = roadie.workshop.backends[source.backend], spec_for(roadie.workshop, policy)
+    native_id = _fork_natively(roadie, there, source, cut)
     copy = Session(
         id=new_id(),
         owner=grant.actor,
@@ -64,7 +62,8 @@ def fork(
         directory=source.directory,
         folder=source.folder,
         backend=source.backend,
-        native_id=source.native_id and backend.fork(spec, source.native_id, cut.point if cut else ""),
+        native_id=native_id,
+        unheard_from=0 if native_id else 1,
         last_model=source.last_model,
         **Session.columns(place),
     )
@@ -93,6 +92,8 @@ def resume(roadie: Roadie, grant: Grant, prefix: str) -> Session:
     if replaced and replaced.id == found.id:
         raise UsageError("That is already this thread's session.")
     involved = [found, *filter(None, [replaced])]
+    if hold := next(filter(None, (roadie.workshop.holds.get(it.id) for it in involved)), ""):
+        raise UsageError(hold)
     running = {it.session.id for it in roadie.sessions.running(place.parent)}
 
     def store() -> Session:
@@ -159,14 +160,20 @@ def _cut(roadie: Roadie, source: Session, number: int | None, chat_id: str) -> L
     return next((line for line in points if line.said_at > post.created_at), None)
 
 
+def _fork_natively(roadie: Roadie, grant: Grant, source: Session, cut: Line | None) -> str:
+    """Empty if the agent cannot make that copy. The fork is then briefed from the transcript."""
+    workshop, backend = roadie.workshop, roadie.workshop.backends[source.backend]
+    if not (backend.abilities.forks and source.native_id) or source.unheard_from or (cut and not cut.point):
+        return ""
+    profile = profile_for(workshop, ProfileContext(grant.policy, backend=backend.id))
+    return backend.fork(spec_for(workshop, grant.policy, profile), source.native_id, cut.point if cut else "")
+
+
 def _copy_transcript(source: Session, copy: Session, cut: Line | None) -> None:
-    kept = (Line.speaker, Line.text, Line.said_at, Line.inbox_id, Line.chat_id, Line.point)
-    # If the agent had nothing to copy, it is given the lines as context.
-    is_unseen = Line.is_unseen if copy.native_id else Value(True)
-    lines = Line.select(Value(copy.id), is_unseen, *kept).where(Line.session_id == source.id).order_by(Line.id)
-    Line.insert_from(
-        lines.where(Line.id < cut.id) if cut else lines, [Line.session_id, Line.is_unseen, *kept]
-    ).execute()
+    kept = (Line.speaker, Line.text, Line.said_at, Line.inbox_id, Line.chat_id, Line.is_unseen)
+    point = Line.point if copy.native_id else Value("")
+    lines = Line.select(Value(copy.id), point, *kept).where(Line.session_id == source.id).order_by(Line.id)
+    Line.insert_from(lines.where(Line.id < cut.id) if cut else lines, [Line.session_id, Line.point, *kept]).execute()
 
 
 def _open(roadie: Roadie, session: Session, text: str) -> None:

@@ -21,6 +21,7 @@ from roadie.operations import finding, needs
 from roadie.plugin import Roadie
 from roadie.redaction import well_formed
 from roadie.sessions import folders, parcels
+from roadie.sessions.backends import backends_of, narrowed
 from roadie.sessions.inbox import Arrival
 from roadie.sessions.registry import Submission
 from roadie.sessions.workspace import sandbox_of
@@ -86,6 +87,8 @@ def prepare(roadie: Roadie, actor: Actor, options: Options, key: str = "") -> Su
         grant = _in_folder(roadie, grant, name)
     if name := options.get("backend"):
         grant = _with_backend(roadie, grant, session, name)
+    elif options.get("model"):  # A model is one backend's.
+        grant = narrowed(grant, backends_of(roadie.workshop, grant.policy, grant.person)[0])
     parent = options.get("parent_session") and finding.find(roadie, actor, None, options["parent_session"])
     if parent and session and session.started_by != parent.id:
         raise UsageError("--parent-session is for a new session. Send to a channel or a project.")
@@ -232,7 +235,7 @@ def _with_backend(roadie: Roadie, grant: Grant, session: Session | None, name: s
     name = roadie.workshop.backends[name.lower()].id
     if session and session.backend != name:
         raise UsageError(f"That session runs on {session.backend}. --backend is for a new session.")
-    return replace(grant, policy=replace(grant.policy, backend=(name,)))
+    return narrowed(grant, name)
 
 
 def _staged(roadie: Roadie, paths: list[str]) -> tuple[Attachment, ...]:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Protocol
 
-from roadie.access.gate import Gate
+from roadie.access.gate import Gate, Grant
 from roadie.agents.processes import ProcessLedger
 from roadie.agents.roster import Roster
 from roadie.agents.sandbox.bubblewrap import Bubblewrap
@@ -20,6 +20,7 @@ from roadie.sessions.requests import Requests
 from roadie.sessions.tokens import TurnTokens
 from roadie.sessions.tools import BridgeTool
 from roadie.store.database import Database
+from roadie.store.models import Message, Session
 from roadie.store.vault import Vault
 
 
@@ -69,6 +70,17 @@ class Workshop:
     """The host's shell line that stores the file `$1` somewhere and prints its address; empty if there is none."""
     tools: dict[str, BridgeTool] = field(default_factory=dict)
     chores: Chores = field(default_factory=Chores)
+    holds: dict[str, str] = field(default_factory=dict)
+    """By session, why no turn may begin in it. See `Sessions.hold`."""
+
+
+@dataclass(frozen=True)
+class Briefing:
+    """Given to the `briefing` filter, which words what an agent has missed before it is given these messages."""
+
+    session: Session
+    grant: Grant
+    messages: list[Message]
 
 
 @dataclass(frozen=True)

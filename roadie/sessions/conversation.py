@@ -16,11 +16,12 @@ from roadie.errors import RoadieError
 from roadie.promise import Promise
 from roadie.sessions import folders
 from roadie.sessions.context import Workshop
+from roadie.sessions.errands import Errand
 from roadie.sessions.paying import Payer
 from roadie.sessions.seat import Seat
 from roadie.sessions.turn import Turn
 from roadie.store.database import StorageFailure
-from roadie.store.models import Message, Session
+from roadie.store.models import Kind, Message, Session
 
 log = logging.getLogger(__name__)
 
@@ -42,6 +43,7 @@ class Conversation:
         self._speakers = [session.owner]
         self._is_leaving = False
         self._is_closed = False
+        self._errand: Errand | None = None
         self._greenlet = gevent.spawn(self._live, may_run, on_leave)
 
     @property
@@ -51,6 +53,10 @@ class Conversation:
     @property
     def turn(self) -> Turn | None:
         return self._seat.turn
+
+    @property
+    def is_busy(self) -> bool:
+        return bool(self.turn or self._errand or self._seat.waiting)
 
     @property
     def spec(self) -> SessionSpec | None:
@@ -86,6 +92,13 @@ class Conversation:
         self._is_closed = True
         self._seat.mailbox.put(None)
         self._greenlet.join(timeout=5)
+
+    def close_agent(self) -> None:
+        """Between turns. The next one opens it again."""
+        self._seat.close_agent()
+
+    def nudge(self) -> None:
+        self._seat.mailbox.put(None)
 
     def halt(self) -> None:
         """Stop at once and change nothing: the next start goes on from what is stored."""
@@ -129,7 +142,7 @@ class Conversation:
         while True:
             if self._is_leaving and not seat.waiting:
                 return
-            if seat.waiting and not self._is_leaving and seat.mailbox.empty():
+            if seat.waiting and not (self._is_leaving or seat.is_held) and seat.mailbox.empty():
                 self._run_next()
                 continue
             try:
@@ -137,7 +150,7 @@ class Conversation:
             except Empty:
                 self._is_leaving = not seat.waiting
                 continue
-            if isinstance(event, events.Started):
+            if isinstance(event, events.Started) and seat.agent:
                 self._follow_unprompted()
             elif isinstance(event, events.Notice):
                 self._workshop.outbox.say(self.session.place, event.text)
@@ -147,16 +160,24 @@ class Conversation:
     def _run_next(self) -> None:
         waiting = self._seat.waiting
         # The messages of an interrupted run go on together.
-        batch = list(takewhile(lambda message: message.interruptions, waiting)) or [waiting[0]]
+        batch = list(takewhile(lambda message: message.has_run, waiting)) or [waiting[0]]
+        if batch[0].retries and (errand := self._seat.next_errand):
+            batch = [errand]
         grants = [self._seat.admit(message) for message in batch]
         if not all(message in waiting for message in batch):
             return
         if not all(grants):
             gevent.sleep(1)  # The host's filters are failing.
             return
-        for _ in batch:
-            waiting.popleft()
-        self._run(Turn(self._seat, batch, list(filter(None, grants))))
+        for message in batch:
+            waiting.remove(message)
+        granted = list(filter(None, grants))
+        if batch[0].kind != Kind.ERRAND:
+            self._run(Turn(self._seat, batch, granted))
+            return
+        self._errand = Errand(self._seat, granted[0], batch[0])
+        self._errand.run()
+        self._errand = None
 
     def _follow_unprompted(self) -> None:
         try:
@@ -167,7 +188,7 @@ class Conversation:
             self._run(Turn(self._seat, [], grants))
 
     def _run(self, turn: Turn) -> None:
-        is_first = not self.session.native_id
+        is_first, name = not self.session.native_id, self.session.backend
         self._seat.turn = turn
         try:
             turn.run()
@@ -175,5 +196,5 @@ class Conversation:
             self._seat.turn, self._seat.last_spender = None, turn.spender
         self._speakers = [grant.actor for grant in turn.grants]
         # This session may have used the one that was opened ahead of need.
-        if is_first and (backend := self._workshop.backends.get(self.session.backend)):
+        if is_first and turn.spec == self.spec and (backend := self._workshop.backends.get(name)):
             gevent.spawn(backend.prepare, turn.spec)

@@ -31,7 +31,7 @@ class Handover:
         """Hand over what can be, in order."""
         self._agent = agent
         for message in list(self._seat.waiting):
-            if message.id in self.handed or (message.kind == Kind.QUEUED and not message.interruptions):
+            if message.id in self.handed or (message.kind == Kind.QUEUED and not message.has_run):
                 continue
             if not self._is_ready(message):
                 return
@@ -67,7 +67,7 @@ class Handover:
         gevent.killall(list(self._gathering.values()))
 
     def _is_ready(self, message: Message) -> bool:
-        if self._is_closed or message.interruptions or message.kind != Kind.PROMPT or self._seat.is_fetching(message):
+        if self._is_closed or message.has_run or message.kind != Kind.PROMPT or self._seat.is_fetching(message):
             return False
         if message.id in self._gathering and not self._gathering[message.id].ready():
             return False

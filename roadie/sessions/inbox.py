@@ -78,7 +78,7 @@ class Inbox:
         """Record a command that is about to run; None for a repeat. It never runs again, even if it is cut off."""
         return None if self.earlier_copy(arrival) else self._insert(arrival, stage=Stage.HANDED)
 
-    def enqueue(self, arrival: Arrival, session: Session) -> Message:
+    def enqueue(self, arrival: Arrival, session: Session, is_held: bool) -> Message:
         """Add a message to a session's queue. If it cannot be taken, it comes back refused, with the reason."""
         if arrival.kind == Kind.CONTEXT:
             return self._keep_as_context(arrival, session)
@@ -94,7 +94,7 @@ class Inbox:
             return refuse(answer=f"{limits.WAITING_MESSAGES} messages are already waiting here, so I did not take it.")
         if arrival.actor.person != session.owner.person:
             Participant.insert(session_id=session.id, person=arrival.actor.person).on_conflict_ignore().execute()
-        is_marked = bool(ahead and arrival.chat_id)
+        is_marked = bool((ahead or is_held) and arrival.chat_id)
         if is_marked:
             self._outbox.add(posts.mark(arrival.origin, arrival.chat_id, waiting=True))
         content = {"text": arrival.text, "files": arrival.files, "kind": arrival.kind}
@@ -110,7 +110,7 @@ class Inbox:
     def see(self, messages: list[Message]) -> None:
         for message in messages:
             message.change(stage=Stage.SEEN)
-            if not message.interruptions and message.kind != Kind.COMPACT:
+            if not message.has_run and message.kind not in (Kind.COMPACT, Kind.ERRAND):
                 origin = {"session_id": message.session_id, "inbox_id": message.id, "chat_id": message.chat_id}
                 Line.add(speaker=message.actor.name, text=message.text, **origin)
         self._unmark(messages)
@@ -133,9 +133,13 @@ class Inbox:
         so_far = (Line.session_id == last.session_id) & Line.is_unseen & (Line.id <= last.id)
         Line.update(is_unseen=False).where(so_far).execute()
 
-    def requeue(self, messages: list[Message]) -> None:
-        """Put back messages whose run was cut off."""
-        Message.update(stage=Stage.STORED, interruptions=Message.interruptions + 1).where(_among(messages)).execute()
+    def requeue(self, messages: list[Message], retry_at: float | None = None) -> list[Message]:
+        """Put back messages whose run was cut off, or else is to be retried. Returns them as they are now."""
+        changes: dict[str, Any] = {"interruptions": Message.interruptions + 1}
+        if retry_at is not None:
+            changes = {"retries": Message.retries + 1, "retry_at": retry_at}
+        Message.update(stage=Stage.STORED, **changes).where(_among(messages)).execute()
+        return list(Message.select().where(_among(messages)).order_by(Message.id))
 
     def settle(self, messages: list[Message], settlement: Settlement) -> None:
         self._unmark(messages)

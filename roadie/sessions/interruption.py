@@ -40,5 +40,4 @@ class Interruption:
         if obstacle:
             workshop.inbox.settle(self.messages, Settlement(Outcome.INTERRUPTED, notice))
             return []
-        workshop.inbox.requeue(self.messages)
-        return list(Message.select().where(Message.id.in_([it.id for it in self.messages])).order_by(Message.id))
+        return workshop.inbox.requeue(self.messages)

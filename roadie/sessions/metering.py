@@ -2,12 +2,13 @@
 
 The action `usage` gets a `Spending`. The filter `refusal` gets a `Spender` before a message is admitted and before each
 further request to a model, and returns what to tell the thread if that may not happen. Both hold up the session.
+The action `limits` gets a `Gauge`, and holds up nothing.
 """
 
 from dataclasses import dataclass
 
 from roadie.access.gate import Grant
-from roadie.agents.events import Usage
+from roadie.agents.events import Limits, Usage
 from roadie.chat.types import Content
 from roadie.hooks import Hooks
 from roadie.store.models import Session
@@ -34,3 +35,9 @@ class Spending:
     spender: Spender
     usage: Usage
     subagent_id: str
+
+
+@dataclass(frozen=True, slots=True)
+class Gauge:
+    backend: str
+    limits: Limits

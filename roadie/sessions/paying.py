@@ -12,6 +12,9 @@ from roadie.store.models import Session
 class Payer:
     """One serves a whole turn, with its subagents, its compactions and its title."""
 
+    waiting_requests = 0
+    """Those that no account can pay for yet."""
+
     def adapt(self, spec: SessionSpec) -> SessionSpec:
         return spec
 

@@ -70,6 +70,24 @@ class Permits:
         return list(dict.fromkeys(scopes))
 
 
+def unjudged_refusal(
+    workshop: Workshop, backend: str, grant: Grant, agents_own: tuple[str, ...], session_id: str
+) -> str:
+    """Why someone may not use a backend that runs tools without asking; empty if they may, or if it always asks."""
+    if workshop.backends[backend].abilities.judges_every_call:
+        return ""
+    try:
+        found = [*rules_for(workshop.hooks, grant, agents_own, session_id), *rules.parse_all(agents_own, "agent")]
+    except RoadieError as error:
+        return str(error)
+    if not (rule := next((rule for rule in found if rule.action != Action.ALLOW), None)):
+        return ""
+    return (
+        f"{backend} may run tools without asking Roadie, so it cannot keep to the {rule.source} rule {code(str(rule))} "
+        f"that holds for {literal(grant.actor.name)}. `switch` to another backend."
+    )
+
+
 def _request(call: ToolCall, scopes: list[str], speaker: Grant) -> Ask:
     path = code(one_line(call.subject, 4096))
     heading, action, language = {

@@ -1,12 +1,15 @@
 """What an agent is set up with for one speaker in one place. Features have their say through the `profile` filter."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Self
 
+from roadie.access.gate import Grant
 from roadie.access.identity import Person
 from roadie.access.policy import Policy, Verbosity
 from roadie.agents.backend import SessionSpec
 from roadie.chat.types import Actor, Place
 from roadie.sessions import prompts
+from roadie.sessions.backends import backends_of
 from roadie.sessions.context import Workshop
 from roadie.sessions.sections import Section, SessionContext, refine
 from roadie.sessions.workspace import sandbox_of
@@ -38,9 +41,17 @@ class ProfileContext:
     agent: str = ""
     """Set when an agent definition is asked for by name, as for a subagent."""
     person: Person | None = None
+    backend: str = ""
+    """Empty for the one that comes first for this person in this place."""
+
+    @classmethod
+    def of(cls, grant: Grant, session_id: str, backend: str, agent: str = "") -> Self:
+        return cls(grant.policy, grant.place, grant.actor, session_id, agent, grant.person, backend)
 
 
 def profile_for(workshop: Workshop, context: ProfileContext) -> Profile:
+    if not context.backend:
+        context = replace(context, backend=backends_of(workshop, context.policy, context.person)[0])
     return workshop.hooks.filter("profile", Profile(model=context.policy.model), context)
 
 

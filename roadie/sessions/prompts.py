@@ -35,14 +35,17 @@ def for_turn(
     history: Sequence[Line] = (),
     context: Sequence[Line] = (),
     sections: Sequence[Section] = (),
+    briefing: str = "",
 ) -> Prompt:
     first = messages[0]
     paragraphs = [f"[Roadie: context from the host, {one_line(it.id, 64)}]\n{it.content}" for it in sections]
+    if briefing:
+        paragraphs.append(briefing)
     if history:
         said = (f"{line.speaker or 'You'}: {clip(line.text, HISTORY_LINE_LENGTH)}" for line in history)
         paragraphs += ["[Roadie: your earlier session in this thread is lost. This is how it ended.]", *said]
     if context:
-        said = (f"{line.speaker}: {clip(line.text, CONTEXT_LINE_LENGTH)}" for line in context)
+        said = (f"{line.speaker or 'You'}: {clip(line.text, CONTEXT_LINE_LENGTH)}" for line in context)
         paragraphs += [
             "[Roadie: this happened in the thread meanwhile. It is context, and asks nothing of you.]",
             *said,
@@ -52,6 +55,11 @@ def for_turn(
             "[Roadie: your work on what follows was interrupted by a restart, and any command that was running was "
             "killed. Check what is already done before you repeat a step, above all one that restarts Roadie. "
             "Then carry on and give your answer in full.]"
+        )
+    elif first.retries:
+        paragraphs.append(
+            "[Roadie: work on what follows was begun, and cut off because the model became unavailable. Check what is "
+            "already done before you repeat a step. Then carry on and give your answer in full.]"
         )
     files = tuple(file.path for message in messages for file in message.files)
     if first.kind == Kind.AGENT_COMMAND and len(messages) == 1:

@@ -1,7 +1,7 @@
 """All sessions: the way in for every prompt, and the list of those that are live."""
 
 import time
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
@@ -13,15 +13,15 @@ from roadie.access.gate import Grant
 from roadie.access.policy import Policy
 from roadie.chat.types import Actor, Content, Place
 from roadie.errors import RoadieError
-from roadie.sessions import folders
-from roadie.sessions.backends import backend_for
+from roadie.sessions import errands, folders
+from roadie.sessions.backends import backend_for, backends_of
 from roadie.sessions.context import Workshop
 from roadie.sessions.conversation import Conversation, opening_key
 from roadie.sessions.inbox import UNSETTLED, Arrival, Settlement, new_id
 from roadie.sessions.interruption import Interruption
 from roadie.sessions.paying import PayerContext, payer_for
-from roadie.sessions.profiles import spec_for
-from roadie.store.models import Message, Outcome, Run, Session, Stage
+from roadie.sessions.profiles import ProfileContext, profile_for, spec_for
+from roadie.store.models import Kind, Message, Outcome, Run, Session, Stage
 from roadie.wording import one_line
 
 TITLE_LENGTH = 80
@@ -50,6 +50,8 @@ class Sessions:
         self.workshop = workshop
         self.live: dict[str, Conversation] = {}
         self._may_run = Event()
+        self._begun: Counter[tuple[str, ...]] = Counter()
+        """How many sessions each list of backends has been given."""
         self._heartbeat = gevent.spawn(self._beat)
         folders.load(workshop)
         workshop.outbox.on_place_gone = partial(gevent.spawn, self._abandon)
@@ -60,7 +62,7 @@ class Sessions:
         grant = replace(grant, place=self.workshop.gate.conversation(grant.place, grant.policy))
         submission, place = replace(submission, grant=grant), grant.place
         if self.workshop.hooks.has("agent_backend") and not (place.thread and self.current(place)):
-            submission = replace(submission, backend=backend_for(self.workshop, grant))
+            submission = replace(submission, backend=backend_for(self.workshop, grant, self._next_backend(grant)))
         return self.workshop.database.run(partial(self._store, submission))
 
     def decline(self, arrival: Arrival, reason: str = "") -> None:
@@ -107,12 +109,33 @@ class Sessions:
         if conversation := self.live.pop(session.id, None):
             gevent.spawn(conversation.close, session.owner, "", quietly=True)
 
-    def prepare(self, policy: Policy) -> str:
+    def hold(self, session: Session, reason: str) -> None:
+        """Close an idle session's agent, and let its messages wait until `unhold`. A restart forgets it."""
+        conversation = self.live.get(session.id)
+        if earlier := self.workshop.holds.get(session.id):
+            raise RoadieError(earlier)
+        if conversation and conversation.is_busy:
+            raise RoadieError("That session is working. Let it finish, or `kill` it.")
+        self.workshop.holds[session.id] = reason
+        if conversation:
+            conversation.close_agent()
+
+    def unhold(self, session_id: str) -> None:
+        """Never yields."""
+        self.workshop.holds.pop(session_id, None)
+        if conversation := self.live.get(session_id):
+            conversation.nudge()
+
+    def backend_at(self, grant: Grant) -> str:
+        """That of the thread's session, or else the first that a new one could get."""
+        session = self.current(grant.place) if grant.place.thread else None
+        return session.backend if session else backend_for(self.workshop, grant)
+
+    def prepare(self, policy: Policy, place: Place | None = None) -> str:
         """Get ready for a project's next session. Returns what would keep it from working, such as a missing login."""
         policy = self.workshop.gate.with_sandbox_default(policy)
-        backend = next(iter(self.workshop.backends.values()))
-        payer = payer_for(self.workshop, PayerContext(backend.id))
-        return backend.prepare(payer.adapt(spec_for(self.workshop, policy)))
+        contexts = (ProfileContext(policy, place, backend=name) for name in backends_of(self.workshop, policy))
+        return "\n".join(filter(None, map(self._prepare, contexts)))
 
     def recover(self) -> None:
         """Take up the runs and the queues that the last process left."""
@@ -130,6 +153,20 @@ class Sessions:
         for conversation in list(self.live.values()):
             conversation.halt()
 
+    def _prepare(self, context: ProfileContext) -> str:
+        workshop = self.workshop
+        try:
+            spec = spec_for(workshop, context.policy, profile_for(workshop, context))
+            payer = payer_for(workshop, PayerContext(context.backend))
+            return workshop.backends[context.backend].prepare(payer.adapt(spec))
+        except RoadieError as error:
+            return str(error)
+
+    def _next_backend(self, grant: Grant) -> str:
+        names = backends_of(self.workshop, grant.policy, grant.person)
+        self._begun[names] += 1
+        return names[(self._begun[names] - 1) % len(names)]
+
     def _store(self, submission: Submission) -> Message | None:
         arrival, place = submission.arrival, submission.grant.place
         inbox, outbox = self.workshop.inbox, self.workshop.outbox
@@ -140,7 +177,7 @@ class Sessions:
             inbox.note(arrival, Outcome.IGNORED)
             return None
         session = session or self._create(submission)
-        message = inbox.enqueue(arrival, session)
+        message = inbox.enqueue(arrival, session, session.id in self.workshop.holds)
         if message.outcome == Outcome.REFUSED:
             if message.answer and arrival.chat_id:
                 outbox.add(*outbox.compose(session.place, f"⚠️ {message.answer}"))
@@ -169,7 +206,7 @@ class Sessions:
             directory=grant.policy.directory,
             folder=list(grant.policy.folder or ()),
             started_by=submission.started_by,
-            backend=submission.backend or next(iter(grant.policy.backend or self.workshop.backends)),
+            backend=submission.backend or self._next_backend(grant),
             is_private=self.workshop.platforms[grant.place.platform].is_private(grant.place),
             **Session.columns(self._thread_for(arrival, grant.place)),
         )
@@ -202,12 +239,17 @@ class Sessions:
 
         seen = defaultdict(list)
         for message in Message.select().where(Message.stage == Stage.SEEN).order_by(Message.id):
-            seen[message.session_id].append(message)
+            if message.kind != Kind.ERRAND:
+                seen[message.session_id].append(message)
+            elif message.platform in self.workshop.platforms:
+                errands.give_up(self.workshop, message)
         for run in list(Run.select().where(Run.outcome == "")):
             if is_ours(session := Session.get_by_id(run.session_id)):
                 gap_s = time.time() - run.alive_at
                 Interruption(session, run.id, seen[session.id], "Roadie restarted", gap_s).record(self.workshop)
-        for message in Message.select().where(UNSETTLED).order_by(Message.interruptions == 0, Message.id):
+        for message in (
+            Message.select().where(UNSETTLED).order_by(Message.interruptions + Message.retries == 0, Message.id)
+        ):
             if not message.session_id:
                 self._report_unfinished_command(message)
             elif is_ours(session := Session.get_by_id(message.session_id)):

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import gevent
 from gevent.event import Event
@@ -18,18 +18,24 @@ from roadie.agents.backend import AgentSession, SessionSpec, Verdict
 from roadie.agents.routing import ModelRequest, Route
 from roadie.chat.types import Button, Content
 from roadie.errors import RoadieError
+from roadie.promise import Promise
 from roadie.sessions import attachments, prompts
 from roadie.sessions.context import Workshop
 from roadie.sessions.inbox import Settlement
-from roadie.sessions.metering import Spender
+from roadie.sessions.metering import Gauge, Spender
 from roadie.sessions.paying import Payer
+from roadie.sessions.permits import unjudged_refusal
+from roadie.sessions.profiles import Profile, instructions_for, spec_for
 from roadie.sessions.requests import Ask
-from roadie.sessions.tools import ToolUse
-from roadie.store.models import Line, Message, Outcome, Session
+from roadie.sessions.sections import SessionContext
+from roadie.sessions.tools import BridgeTool, ToolUse
+from roadie.store.models import Kind, Line, Message, Outcome, Session
 from roadie.wording import literal
 
 if TYPE_CHECKING:
     from roadie.sessions.turn import Turn
+
+Result = TypeVar("Result")
 
 VERIFY_PATIENCE_S = 300
 
@@ -49,15 +55,26 @@ class Seat:
         self.agent: AgentSession | None = None
         self.payer = Payer()
         """That of the latest turn that had messages."""
-        self.instructions: dict[object, str] = {}
+        self._instructions: dict[object, str] = {}
         """The system prompts worked out so far, by what went into them."""
         self.spec: SessionSpec | None = None
         """What the agent was last opened with."""
         self._unverified_since = 0.0
         self._fetching: dict[int, gevent.Greenlet[..., None]] = {}
 
+    @property
+    def is_held(self) -> bool:
+        return self.session.id in self.workshop.holds
+
+    @property
+    def next_errand(self) -> Message | None:
+        return next((message for message in self.waiting if message.kind == Kind.ERRAND), None)
+
     def report(self, event: events.Event) -> None:
-        self.mailbox.put(event)
+        if isinstance(event, events.Limits):
+            self.workshop.hooks.fire("limits", Gauge(self.session.backend, event))
+        else:
+            self.mailbox.put(event)
 
     def permit(self, call: events.ToolCall) -> Verdict:
         return turn.permit(call) if (turn := self._turn_by_now()) else Verdict("No turn is running.")
@@ -88,13 +105,33 @@ class Seat:
         self.mailbox.put(done.set)
         done.wait()
 
-    def next_event(self, timeout_s: float) -> events.Event | None:
+    def next_event(self, timeout_s: float | None) -> events.Event | None:
         """None if there is nothing to hear but something may have changed. Raises `Empty` after the timeout."""
         event = self.mailbox.get(timeout=timeout_s)
         if callable(event):
             event()
             return None
         return event
+
+    def meanwhile(self, work: Callable[[], Result]) -> Result:
+        """On the session's own greenlet: wait for work, such as opening an agent, that may call back into the seat."""
+        result: Promise[Result] = Promise()
+
+        def attempt() -> None:
+            try:
+                result.set(work())
+            except Exception as error:
+                result.set_exception(error)
+            self.mailbox.put(None)
+
+        worker = gevent.spawn(attempt)
+        try:
+            while not result.ready():
+                if isinstance(event := self.next_event(None), events.Notice):
+                    self.workshop.outbox.say(self.session.place, event.text)
+        finally:
+            worker.kill()
+        return result.outcome()
 
     def enqueue(self, message: Message) -> None:
         if any(file.source for file in message.files):
@@ -127,7 +164,7 @@ class Seat:
             self.refuse(message)
             return None
         self._unverified_since = 0
-        refusal = Spender(self.session, grant).refusal(self.workshop.hooks)
+        refusal = None if message.kind == Kind.ERRAND else Spender(self.session, grant).refusal(self.workshop.hooks)
         if refusal and message in self.waiting:
             self.turn_away([message], refusal.text, buttons=refusal.buttons)
         return None if refusal else grant
@@ -152,12 +189,28 @@ class Seat:
 
         self.workshop.database.soon(store)
 
+    def spec_with(
+        self, backend: str, grant: Grant, profile: Profile, tools: Mapping[str, BridgeTool], payer: Payer
+    ) -> SessionSpec:
+        """Raises `RoadieError` if it may not run. The filters are asked once, so a system prompt stays the same."""
+        workshop, policy, session, known = self.workshop, grant.policy, self.session, self._instructions
+        if problem := profile.problem or unjudged_refusal(workshop, backend, grant, profile.permissions, session.id):
+            raise RoadieError(problem)
+        if policy.sandbox and not workshop.backends[backend].can_sandbox:
+            raise RoadieError(f"The {backend} backend cannot run in the sandbox, which this channel needs.")
+        where = (session.id, session.platform, session.channel, session.thread)
+        context = SessionContext(policy.directory, policy.context, profile.agent, *where)
+        if (key := (context, profile.instructions)) not in known:
+            known[key] = instructions_for(workshop, profile, context)
+        spec = spec_for(workshop, policy, profile, known[key])
+        spec = payer.adapt(replace(spec, tools=tuple(tool.spec for tool in tools.values())))
+        payer.begin(spec)
+        return spec
+
     def open_agent(self, spec: SessionSpec) -> AgentSession:
         if not (self.agent and self.agent.is_open and spec == self.spec):
             self.close_agent()
             backend = self.workshop.backends[self.session.backend]
-            if spec.sandbox and not backend.can_sandbox:
-                raise RoadieError(f"The {backend.id} backend cannot run in the sandbox, which this channel needs.")
             self.agent, self.spec = backend.open(spec, self.session.native_id, self), spec
         return self.agent
 
@@ -171,6 +224,9 @@ class Seat:
     def forget_agent(self, newest_lines_to_skip: int) -> list[Line]:
         """Give up a session that the agent has lost, and return the recent history to begin a new one with."""
         self.session.native_id = ""
+        if self.session.unheard_from:  # It is briefed anyway, and now from the start.
+            self.session.unheard_from = 1
+            return []
         lines = Line.select().where((Line.session_id == self.session.id) & ~Line.is_unseen).order_by(Line.id.desc())
         recent = lines.offset(newest_lines_to_skip).limit(prompts.HISTORY_LINES)
         history: list[Line] = self.workshop.database.run(lambda: list(recent))[::-1]

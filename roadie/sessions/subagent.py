@@ -14,6 +14,7 @@ from roadie.promise import Promise
 from roadie.redaction import well_formed
 from roadie.sessions.context import Workshop
 from roadie.sessions.inbox import new_id
+from roadie.sessions.metering import Gauge
 from roadie.sessions.profiles import ProfileContext, profile_for
 from roadie.sessions.requests import Ask
 from roadie.sessions.tools import Caller, ToolUse
@@ -28,10 +29,8 @@ class Subagent:
         if len(use.callers) >= limits.SUBAGENT_DEPTH:
             raise RoadieError(f"Subagents may go only {limits.SUBAGENT_DEPTH} deep. Do this task yourself.")
         turn, grant = use.turn, use.turn.grants[-1]
-        context = ProfileContext(grant.policy, grant.place, grant.actor, turn.session.id, agent_name, grant.person)
+        context = ProfileContext.of(grant, turn.session.id, turn.session.backend, agent_name)
         profile = profile_for(workshop, context) if agent_name else turn.profile
-        if profile.problem:
-            raise RoadieError(profile.problem)
         self._workshop = workshop
         self._use = use
         self._spec = turn.spec_with(profile)
@@ -92,6 +91,8 @@ class Subagent:
                 self._show("working")
             case events.Usage():
                 self._use.turn.charge(event, self._session.id)
+            case events.Limits():
+                self._workshop.hooks.fire("limits", Gauge(self._session.backend, event))
             case events.Ended():
                 self._ending.set(event)
 

@@ -24,17 +24,17 @@ from roadie.replies.posts import Post
 from roadie.replies.progress import Progress
 from roadie.replies.view import TurnView
 from roadie.sessions import prompts
-from roadie.sessions.context import TurnContext
+from roadie.sessions.context import Briefing, TurnContext
 from roadie.sessions.handover import Handover
 from roadie.sessions.inbox import Settlement, new_id
 from roadie.sessions.interruption import Interruption
 from roadie.sessions.metering import Spender
 from roadie.sessions.paying import PayerContext, payer_for
-from roadie.sessions.permits import Permits
-from roadie.sessions.profiles import Profile, ProfileContext, instructions_for, profile_for, spec_for
+from roadie.sessions.permits import Permits, unjudged_refusal
+from roadie.sessions.profiles import Profile, ProfileContext, profile_for, spec_for
 from roadie.sessions.requests import Answer, Ask
+from roadie.sessions.retrying import Retry, Setback, sleep_until
 from roadie.sessions.seat import Seat
-from roadie.sessions.sections import SessionContext
 from roadie.sessions.tokens import Bearer, shell_variables
 from roadie.sessions.tools import BridgeTool, Caller
 from roadie.store.database import StorageFailure
@@ -70,11 +70,14 @@ class Turn:
         self._points: list[tuple[Message, str]] = []
         self._context_lines: list[Line] = []
         self._has_notified = False
+        self._is_briefed = False
+        self._due_at = max((message.retry_at for message in messages), default=0)
+        self._is_put_off = self._due_at > time.time()
+        """Nothing is stored of the turn meanwhile, so that after a restart its messages just wait on."""
+        self._gives_way = False
         self._task = messages[0].text if messages and messages[0].kind != Kind.COMPACT else ""
         first = grants[0]
-        self._profile_context = ProfileContext(
-            first.policy, session.place, first.actor, session.id, person=first.person
-        )
+        self._profile_context = ProfileContext.of(first, session.id, session.backend)
         self.profile = profile_for(workshop, self._profile_context)
         self.spec = spec_for(workshop, first.policy, self.profile, instructions="")
         """It has its instructions once the agent is being opened, since filters may be slow to give them."""
@@ -86,7 +89,10 @@ class Turn:
         self.view.answer(messages[0].chat_id if messages else "")
 
     def run(self) -> None:
-        self._commit(self._begin)
+        if self._is_put_off:
+            self.view.progress.activity = "Waiting for the limit to reset"
+        else:
+            self._commit(self._begin)
         opening = gevent.spawn(self._open)
         try:
             ending = self._follow()
@@ -111,10 +117,7 @@ class Turn:
         """Returns when the work has ceased and the thread has been told."""
         if not self._aborted_by:
             self._aborted_by = actor
-            if self._agent:
-                gevent.spawn(self._agent.abort)  # It must finish even if the caller is killed.
-            else:
-                self._end_early(events.Ended("aborted"))
+            self._stop()
         self.is_over.wait()
 
     def permit(self, call: events.ToolCall, callers: tuple[Caller, ...] = ()) -> Verdict:
@@ -154,16 +157,7 @@ class Turn:
         return answer
 
     def spec_with(self, profile: Profile) -> SessionSpec:
-        """The filters are asked once while the session is live, so that its system prompt stays the same."""
-        policy, session, known = self.grants[0].policy, self.session, self._seat.instructions
-        where = (session.id, session.platform, session.channel, session.thread)
-        context = SessionContext(policy.directory, policy.context, profile.agent, *where)
-        if (key := (context, profile.instructions)) not in known:
-            known[key] = instructions_for(self._workshop, profile, context)
-        tools = tuple(tool.spec for tool in self._tools.values())
-        spec = self.payer.adapt(replace(spec_for(self._workshop, policy, profile, known[key]), tools=tools))
-        self.payer.begin(spec)
-        return spec
+        return self._seat.spec_with(self.session.backend, self.grants[0], profile, self._tools, self.payer)
 
     def tool(self, name: str) -> BridgeTool:
         if name not in self._tools:
@@ -194,6 +188,11 @@ class Turn:
         actor = self.grants[-1].actor
         return (actor.id,) if actor.platform == self.session.platform and not actor.is_bot else ()
 
+    @property
+    def _is_stalled(self) -> bool:
+        """Whether it only waits for quota, which an errand need not wait for, and may be the way around."""
+        return bool(self._seen and (self._is_put_off or self.payer.waiting_requests))
+
     def _begin(self) -> None:
         Run.add(id=self.id, session_id=self.session.id)
         self._workshop.inbox.see(self._seen)
@@ -205,9 +204,14 @@ class Turn:
         if self._agent:
             return
         history: list[Line] = []
+        if self._is_put_off:
+            sleep_until(self._due_at)
+            self._gives_way = True  # To a new turn, for which rights and choices are looked at afresh.
+            self._stop()
+            return
         try:
-            if self.profile.problem:
-                raise RoadieError(self.profile.problem)
+            if refusal := next(filter(None, map(self._unjudged_refusal, self.grants[1:])), ""):
+                raise RoadieError(refusal)
             self._tools = self._workshop.hooks.filter("turn_tools", self._tools, self)
             billed = PayerContext(self.session.backend, self.grants[0], self.session)
             self.payer = self._seat.payer = payer_for(self._workshop, billed)
@@ -217,6 +221,7 @@ class Turn:
             except SessionLost:
                 history = self._seat.forget_agent(newest_lines_to_skip=len(self._seen))
                 agent = self._seat.open_agent(self.spec)
+            briefing = self._briefing()
         except RoadieError as error:
             self._end_early(events.Ended("crashed" if isinstance(error, AgentCrashed) else "failed", str(error)))
             return
@@ -232,7 +237,20 @@ class Turn:
         if self._seen[0].kind == Kind.COMPACT:
             agent.compact(self._seen[0].text)
         else:
-            agent.prompt(prompts.for_turn(self._seen, history, self._context_lines, sections))
+            agent.prompt(prompts.for_turn(self._seen, history, self._context_lines, sections, briefing))
+
+    def _briefing(self) -> str:
+        """What the agent has missed. The `briefing` filter gets a `Briefing`."""
+        if not self.session.unheard_from or self._seen[0].kind == Kind.COMPACT:
+            return ""
+        self._is_briefed = True
+        return self._workshop.hooks.guard("briefing", "", Briefing(self.session, self.grants[0], self._seen))
+
+    def _stop(self) -> None:
+        if self._agent:
+            gevent.spawn(self._agent.abort)  # It must finish even if the caller is killed.
+        else:
+            self._end_early(events.Ended("aborted"))
 
     def _end_early(self, ending: events.Ended) -> None:
         self._early_ending = self._early_ending or ending
@@ -259,7 +277,8 @@ class Turn:
                 case events.Taken(message_id, point):
                     if message_id in self.handover.handed:
                         self._take_up(message_id)
-                    for message in (message for message in self._seen if message.id == message_id):
+                    # A fork from just before a briefing would lack what it told.
+                    for message in (it for it in self._seen if it.id == message_id and not self._is_briefed):
                         self._points.append((message, point))
                 case events.ToolStarted():
                     self._note(self.view.end_step())
@@ -272,6 +291,9 @@ class Turn:
                     self._workshop.outbox.say(self.session.place, text)
             if event:
                 self.view.apply(event)
+            if self._is_stalled and not self._gives_way and self._seat.next_errand:
+                self._gives_way = True
+                self._stop()
             if self._agent and self._is_responding and not self._aborted_by:
                 self.handover.advance(self._agent, self.grants[-1])
             if self._seat.mailbox.empty() or not self.view.due_in_s:
@@ -287,6 +309,9 @@ class Turn:
         """Store what the agent's session needs to be resumed and forked."""
         if self._is_responding and self._agent and not self.is_over.is_set():
             self._seat.remember_agent(self._agent)
+            if self._is_briefed and self.session.unheard_from:
+                self.session.unheard_from = 0
+                self._workshop.database.soon(partial(self.session.change, unheard_from=0))
             while self._points:
                 self._workshop.database.soon(partial(self._workshop.inbox.note_point, *self._points.pop()))
             if self._context_lines:
@@ -302,7 +327,11 @@ class Turn:
     def _can_serve(self, grant: Grant) -> bool:
         """Not once another agent or model has been chosen, if someone else pays, or if it lacks their sandbox."""
         is_current = profile_for(self._workshop, self._profile_context) == self.profile
-        return is_current and self.payer.covers(grant) and bool(self.spec.sandbox or not grant.policy.sandbox)
+        is_safe = bool(self.spec.sandbox or not grant.policy.sandbox) and not self._unjudged_refusal(grant)
+        return is_current and is_safe and self.payer.covers(grant)
+
+    def _unjudged_refusal(self, grant: Grant) -> str:
+        return unjudged_refusal(self._workshop, self.session.backend, grant, self.profile.permissions, self.session.id)
 
     def _take_up(self, message_id: int) -> None:
         message = next(message for message in self._seat.waiting if message.id == message_id)
@@ -333,6 +362,10 @@ class Turn:
         if ending.how == "crashed" and not self._aborted_by:
             self._interrupt(well_formed(ending.reason))
             return
+        retry = self._retry(ending)
+        if retry and not self._aborted_by:
+            self._put_back(retry)
+            return
         self._note(self.view.end_step())
         if self._halt and ending.how == "aborted" and ending.reason:
             settlement, finished = Settlement(Outcome.ABORTED, ending.reason), self.view.finish(ending="Stopped")
@@ -355,8 +388,9 @@ class Turn:
             call = Content("Done." if settlement.outcome == Outcome.COMPLETED else "That failed.", notify=self._author)
             finished.append(Post(f"{self.id}/over", self.session.place, call))
         session, progress = self.session, self.view.progress
-        session.last_model = progress.model
-        session.context_tokens, session.context_window = progress.context_tokens, progress.context_window
+        if session.backend == self._profile_context.backend:
+            session.last_model = progress.model
+            session.context_tokens, session.context_window = progress.context_tokens, progress.context_window
         session.active_at = time.time()
 
         def store() -> None:
@@ -376,6 +410,27 @@ class Turn:
         def store() -> list[Message]:
             self._workshop.outbox.add(*finished)
             return Interruption(self.session, self.id, self._seen, cause).record(self._workshop)
+
+        self._seat.waiting.extendleft(reversed(self._workshop.database.run(store)))
+
+    def _retry(self, ending: events.Ended) -> Retry | None:
+        if self._aborted_by or not self._seen:
+            return None
+        if self._gives_way and ending.how == "aborted":
+            return Retry()
+        if ending.how != "failed":
+            return None
+        self._agent = None  # The filter may replace it.
+        return self._workshop.hooks.filter("retry", None, Setback(self._seat, self.grants[-1], self._seen, ending))
+
+    def _put_back(self, retry: Retry) -> None:
+        outbox, finished = self._workshop.outbox, self.view.abandon()
+        finished += outbox.compose(self.session.place, retry.notice) if retry.notice else []
+
+        def store() -> list[Message]:
+            outbox.add(*finished)
+            Run.update(outcome=Outcome.INTERRUPTED, alive_at=time.time()).where(Run.id == self.id).execute()
+            return self._workshop.inbox.requeue(self._seen, retry.at)
 
         self._seat.waiting.extendleft(reversed(self._workshop.database.run(store)))
 

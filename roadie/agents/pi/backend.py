@@ -28,7 +28,7 @@ from roadie.agents.backend import (
     Supervisor,
 )
 from roadie.agents.logins import Guide, Provider
-from roadie.agents.pi import cell, logins, program, resources, session_files
+from roadie.agents.pi import cell, logins, program, resources, routing, session_files
 from roadie.agents.pi.errand import Errand
 from roadie.agents.pi.host import Host, HostSettings
 from roadie.agents.pi.session import PiSession
@@ -178,6 +178,9 @@ class Pi(Backend):
 
     def login(self, provider: str, guide: Guide) -> str:
         return logins.Login(self._new_host(_Purpose(f"login to {provider}")), guide).run(provider)
+
+    def refresh(self, provider: str, credential: str) -> str:
+        return routing.refresh(self._host_for(SessionSpec("/", "")), provider, credential)
 
     def process_ids(self) -> list[int]:
         return [host.pid for host in self._hosts if not host.ending]

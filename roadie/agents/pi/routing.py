@@ -6,24 +6,31 @@ import time
 from contextlib import suppress
 from dataclasses import asdict, replace
 from email.utils import parsedate_to_datetime
+from functools import partial
 
 from roadie.agents import events
 from roadie.agents.backend import SessionSpec
+from roadie.agents.pi import translate
 from roadie.agents.pi.host import Host, Json
 from roadie.agents.routing import Failure, ModelRequest, Route, Router
-
-_LIMIT = re.compile(r"\b429\b|rate.?limit|too many requests|usage.?limit|quota|throttl|resource.?exhausted", re.I)
-_MINUTES = re.compile(r"Try again in ~(\d{1,6}) min")  # How Pi passes on a ChatGPT plan's reset time.
+from roadie.errors import RoadieError
 
 
 class Routing:
     def __init__(self, host: Host) -> None:
         self._host = host
         self._last: Route | None = None
+        self._refusal: RoadieError | None = None
 
     def answer(self, record: Json, router: Router) -> Json:
         failures = tuple(map(failure, record["failures"]))
-        if not (route := router(ModelRequest(record["windows"], record["tokens"], failures, self._refresh))):
+        self._refusal = None
+        try:
+            route = router(ModelRequest(record["windows"], record["tokens"], failures, partial(refresh, self._host)))
+        except RoadieError as error:
+            self._refusal = error
+            raise
+        if not route:
             return {}
         self._last = route
         secret = {"credential": json.loads(route.secret)} if route.is_subscription else {"key": route.secret}
@@ -35,8 +42,16 @@ class Routing:
         model = route.model if usage.purpose == "compaction" else usage.model  # Pi does not say who summarised.
         return replace(usage, model=model, account=route.account, pool=route.pool)
 
-    def _refresh(self, provider: str, credential: str) -> str:
-        return json.dumps(self._host.begin("refresh", provider=provider, credential=json.loads(credential)).outcome())
+    def explained(self, ending: events.Ended) -> events.Ended:
+        """Pi passes on only the words with which a request was refused a route."""
+        refusal, self._refusal = self._refusal, None
+        if not (refusal and ending.how == "failed"):
+            return ending
+        return replace(ending, cause=getattr(refusal, "cause", ""), resets_at=getattr(refusal, "resets_at", 0))
+
+
+def refresh(host: Host, provider: str, credential: str) -> str:
+    return json.dumps(host.begin("refresh", provider=provider, credential=json.loads(credential)).outcome())
 
 
 def pool_of(spec: SessionSpec) -> Json | None:
@@ -46,7 +61,7 @@ def pool_of(spec: SessionSpec) -> Json | None:
 def failure(attempt: Json) -> Failure:
     status, message = attempt.get("status", 200), attempt["message"]
     # A limit may also be reported within a stream, over a websocket, or by an SDK that hides its HTTP.
-    if status == 429 or (status < 400 and _LIMIT.search(message)):
+    if status == 429 or (status < 400 and translate.LIMIT.search(message)):
         return Failure(attempt["account"], attempt["model"], "limit", retry_after_s(attempt.get("retryAfter"), message))
     return Failure(attempt["account"], attempt["model"], "overflow" if attempt["isOverflow"] else "other")
 
@@ -56,4 +71,4 @@ def retry_after_s(header: str | None, message: str) -> float | None:
         return float(header)
     with suppress(ValueError, OverflowError):
         return parsedate_to_datetime(header or "").timestamp() - time.time()
-    return int(found[1]) * 60 if (found := _MINUTES.search(message)) else None
+    return translate.reset_in_s(message)

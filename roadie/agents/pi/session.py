@@ -262,6 +262,8 @@ class PiSession(AgentSession):
     def _report(self, event: events.Event) -> None:
         if isinstance(event, events.Usage):
             event = self._questions.routing.billed(event)
+        elif isinstance(event, events.Ended):
+            event = self._questions.routing.explained(event)
         if self._supervisor:
             self._supervisor.report(event)
 

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import time
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
@@ -13,6 +14,12 @@ from roadie.wording import literal
 Json = dict[str, Any]
 
 YES = "Yes"
+LIMIT = re.compile(r"\b429\b|rate.?limit|too many requests|usage.?limit|quota|throttl|resource.?exhausted", re.I)
+_OUTAGE = re.compile(
+    r"\b5(0[0234]|2\d)\b|overloaded|service.?unavailable|(server|connection|network).?error|fetch failed|timed out",
+    re.I,
+)
+_MINUTES = re.compile(r"Try again in ~(\d{1,6}) min")  # How Pi passes on a ChatGPT plan's reset time.
 _WEB = re.compile(r"web|fetch")  # Pi has no such tools of its own. These are the usual names in extensions.
 _ADVICE = {
     r"No API key|Authentication failed": "Run `pi` on the host to log in.",
@@ -92,7 +99,15 @@ def ending(step: Json) -> events.Ended:
 
 def failure(message: str) -> events.Ended:
     advice = next((text for pattern, text in _ADVICE.items() if re.search(pattern, message, re.IGNORECASE)), "")
-    return events.Ended("failed", f"{message}\n{advice}".strip())
+    reason = f"{message}\n{advice}".strip()
+    if LIMIT.search(message):
+        left_s = reset_in_s(message)
+        return events.Ended("failed", reason, "limit", 0 if left_s is None else time.time() + left_s)
+    return events.Ended("failed", reason, "outage" if _OUTAGE.search(message) else "")
+
+
+def reset_in_s(message: str) -> float | None:
+    return int(found[1]) * 60 if (found := _MINUTES.search(message)) else None
 
 
 def is_respelt(call: events.ToolCall) -> bool:

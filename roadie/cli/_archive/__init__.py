@@ -21,6 +21,8 @@ AGENTS = "agents"
 FOLDERS = (SESSIONS, FILES, AGENTS)
 SECRETS = (paths.ENV, KEY_FILE)
 SINGLE_FILES = (paths.DATABASE, paths.CHANNELS, *SECRETS)
+NATIVE_TABLES = ("session", "standby")
+"""Those whose `native_id` may be a file."""
 CHUNK_BYTES = 1 << 18
 
 
@@ -31,7 +33,8 @@ def session_name(native_id: str) -> str:
 
 
 def session_files(database: sqlite3.Connection) -> Iterator[str]:
-    rows = database.execute("SELECT DISTINCT native_id FROM session WHERE native_id LIKE '/%'")
+    queries = (f"SELECT DISTINCT native_id FROM {table} WHERE native_id LIKE '/%'" for table in NATIVE_TABLES)
+    rows = database.execute(" UNION ".join(queries))
     return (native_id for (native_id,) in rows)
 
 

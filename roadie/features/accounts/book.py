@@ -12,6 +12,7 @@ from gevent.event import Event
 from roadie import keys
 from roadie.errors import RoadieError
 from roadie.promise import Promise
+from roadie.sessions.backends import default_backend
 from roadie.sessions.context import Workshop
 from roadie.store.models import Account, Billing, Rotation, connection
 from roadie.wording import code, one_line
@@ -29,7 +30,6 @@ class Bill(NamedTuple):
 class Book:
     def __init__(self, workshop: Workshop) -> None:
         self.pools: dict[str, list[Account]] = {}
-        """Without the accounts that are Claude Code's alone."""
         self.rotations: dict[str, list[str]] = {}
         self.cooling_until: dict[str, float] = {}
         self.changed = Event()
@@ -43,8 +43,8 @@ class Book:
         self.load()
 
     def load(self) -> None:
-        usable = Account.select().where(Account.kind != "claude-code").order_by(Account.position)
-        accounts, rotations = self._database.run(lambda: (list(usable), list(Rotation.select())))
+        ordered = Account.select().order_by(Account.position)
+        accounts, rotations = self._database.run(lambda: (list(ordered), list(Rotation.select())))
         self.pools = {}
         for account in accounts:
             self.pools.setdefault(account.pool, []).append(account)
@@ -68,7 +68,7 @@ class Book:
     def secret(self, account: Account) -> str:
         if account.secret not in self._opened:
             secret = self._workshop.vault.open(account.secret, _label(account))
-            if keys.is_claude_token(secret):
+            if keys.is_claude_token(secret) and account.kind != "claude-code":
                 raise RoadieError(f"{named(account)} holds a Claude Pro/Max token, which is for Claude Code alone.")
             if account.kind == "subscription":
                 self._workshop.redact.add(*(str(json.loads(secret).get(part) or "") for part in ("access", "refresh")))
@@ -86,6 +86,10 @@ class Book:
             self._refreshing[account.id] = Promise()
             gevent.spawn(self._refresh, account, partial(refresh, account.provider, secret))
         return self._refreshing[account.id].outcome()
+
+    def renew(self, provider: str, credential: str) -> str:
+        """For an agent that cannot refresh a subscription itself: the backend that signed in to it does."""
+        return self._workshop.backends[default_backend(self._workshop)].refresh(provider, credential)
 
     def _refresh(self, account: Account, refresh: Callable[[], str]) -> None:
         result = self._refreshing[account.id]

@@ -4,7 +4,7 @@ import time
 from dataclasses import dataclass, replace
 
 from roadie.access.gate import Denied, Grant, Undecided, Unverified
-from roadie.agents.backend import SessionSpec
+from roadie.agents.backend import Backend, SessionSpec
 from roadie.agents.routing import ModelRequest, Pool, Route
 from roadie.errors import RoadieError
 from roadie.features.accounts import endpoints
@@ -12,10 +12,11 @@ from roadie.features.accounts.billing import Terms
 from roadie.features.accounts.book import Book, named
 from roadie.features.accounts.choosing import Candidate, candidates, provider_of
 from roadie.operations.keyring import SHARED
+from roadie.sessions.backends import default_backend
 from roadie.sessions.context import Workshop
 from roadie.sessions.paying import Payer, PayerContext
 from roadie.store.models import Account, Session
-from roadie.wording import code, duration, literal, one_line
+from roadie.wording import code, literal, one_line, when
 
 ROTATION = "roadie/"
 COOLING_S = 60
@@ -30,6 +31,16 @@ NEWS_S = 5
 OWN_LOGIN = "(the agent's own login)"
 
 
+class AllSpent(RoadieError):
+    """Its words must not be those of a provider's refusal, which an agent would retry."""
+
+    cause = "limit"
+
+    def __init__(self, resets_at: float) -> None:
+        super().__init__("Every account for this turn is used up for now.")
+        self.resets_at = resets_at
+
+
 @dataclass(frozen=True)
 class Treasury:
     workshop: Workshop
@@ -39,9 +50,10 @@ class Treasury:
     def payer(self, usual: Payer, context: PayerContext) -> Payer:
         is_unused = self.terms.mode == "global" and not (self.book.pools or self.book.rotations)
         is_unused &= not (context.session and self.book.billing(context.session.id).pool)
-        if is_unused or not self.workshop.backends[context.backend].takes_accounts:
+        if is_unused or not (backend := self.workshop.backends[context.backend]).takes_accounts:
             return usual
-        return Purse(self, self.billed(context.grant, context.session), context.session)
+        gives_way = bool(context.grant and context.grant.policy.fallback)
+        return Purse(self, backend, self.billed(context.grant, context.session), context.session, gives_way)
 
     def billed(self, speaker: Grant | None, session: Session | None) -> Grant | None:
         if not (speaker and session) or self.terms.billed == "speaker" or speaker.actor.person == session.owner.person:
@@ -60,9 +72,16 @@ class Treasury:
 
 
 class Purse(Payer):
-    def __init__(self, treasury: Treasury, billed: Grant | None, session: Session | None) -> None:
+    def __init__(
+        self, treasury: Treasury, backend: Backend, billed: Grant | None, session: Session | None, gives_way: bool
+    ) -> None:
+        """One that `gives_way` does not wait when all its accounts are spent, since another backend may step in."""
         self._workshop, self._book, self._terms = treasury.workshop, treasury.book, treasury.terms
         self._session = session
+        self._backend = backend
+        self._is_default = backend.id == default_backend(self._workshop)
+        """Only that backend has rotations, custom endpoints and the ROADIE_PI_MODEL."""
+        self._gives_way = gives_way
         self._whose = f"{literal(billed.actor.name)}'s" if billed else "the"
         self._pools = self._terms.pools(billed)
         self._pinned = self._book.billing(session.id).pinned if session else ""
@@ -70,20 +89,22 @@ class Purse(Payer):
         self._kept: dict[tuple[str, ...], Candidate] = {}
         """By the models asked for, since a subagent may have others."""
         self._told_until = 0.0
-        holders = (name for name, pool in self._book.pools.items() if any(it.id == self._pinned for it in pool))
-        if self._pinned and next(holders, self._pools[0]) not in self._pools:
-            self._pinned = ""  # A pin lends an account to nobody.
+        pins = (it for pool in self._book.pools.values() for it in pool if it.id == self._pinned)
+        if self._pinned and (pin := next(pins, None)) and not (pin.pool in self._pools and self._can_use(pin)):
+            self._pinned = ""  # A pin lends an account to nobody, and binds only the backends that can use it.
         # Where the shared pool would pay and nobody has set it up, the agent's own login stands for it.
         self._is_own_login = SHARED in self._pools and not self._pinned and not any(self._accounts())
 
     def adapt(self, spec: SessionSpec) -> SessionSpec:
-        model = spec.model or self._workshop.options.text("ROADIE_PI_MODEL")
+        if not self._is_default and spec.model.startswith(ROTATION):
+            spec = replace(spec, model="")
+        model = spec.model or self._workshop.options.text("ROADIE_PI_MODEL") * self._is_default
         if self._is_own_login and not model.startswith(ROTATION):
             return spec
         accounts = [account for pool in self._accounts() for account in pool]
         providers = dict.fromkeys(account.provider for account in accounts if not account.base_url)
         custom = dict.fromkeys(account.provider for account in accounts if account.base_url)
-        model = model or (f"{ROTATION}default" if "default" in self._book.rotations else "")
+        model = model or (f"{ROTATION}default" if self._is_default and "default" in self._book.rotations else "")
         listed = (
             self._book.rotations.get(model.removeprefix(ROTATION).lower(), []) if model.startswith(ROTATION) else []
         )
@@ -108,7 +129,7 @@ class Purse(Payer):
     def more_models(self) -> list[str]:
         accounts = [account for pool in self._accounts() for account in pool]
         providers, custom = {it.provider for it in accounts}, {it.provider: it for it in accounts if it.base_url}
-        rotations = self._book.rotations
+        rotations = self._book.rotations if self._is_default else {}
         payable = [ROTATION + name for name in sorted(rotations) if providers & set(map(provider_of, rotations[name]))]
         in_rotations = [it for models in rotations.values() for it in models if provider_of(it) in custom]
         return [*payable, *in_rotations, *endpoints.models({it: self._book.secret(it) for it in custom.values()})]
@@ -130,18 +151,24 @@ class Purse(Payer):
                 break
             if is_aside:
                 raise RoadieError("Every account is rate-limited.")
-            self._wait(min(until[it.account.id] for it in found), now)
+            back_at = min(until[it.account.id] for it in found)
+            if self._gives_way:
+                raise AllSpent(back_at)
+            self._wait(back_at, now)
         account = chosen.account
         if not is_aside:
             self._kept[asked] = self._latest = chosen
             self._announce(account.pool)
-        secret = self._book.fresh_secret(account, request.refresh)
-        return Route(chosen.model, account.id, account.pool, account.base_url, account.kind == "subscription", secret)
+        secret = self._book.fresh_secret(account, request.refresh if self._is_default else self._book.renew)
+        return Route(chosen.model, account.id, account.pool, account.base_url, account.kind != "key", secret)
 
     def _accounts(self) -> list[list[Account]]:
         """By pool, as they are now: one that has been removed pays for no further step."""
-        pools = [self._book.pools.get(name, []) for name in self._pools]
+        pools = [list(filter(self._can_use, self._book.pools.get(name, ()))) for name in self._pools]
         return [[it for it in pool if it.id == self._pinned] for pool in pools] if self._pinned else pools
+
+    def _can_use(self, account: Account) -> bool:
+        return self._backend.can_use(account.provider, account.kind) and (self._is_default or not account.base_url)
 
     def _goes_on(self, request: ModelRequest) -> bool:
         last = request.failures[-1]
@@ -154,12 +181,15 @@ class Purse(Payer):
     def _wait(self, until: float, now: float) -> None:
         if abs(until - self._told_until) > NEWS_S:
             self._told_until = until
-            when = time.strftime("%H:%M UTC" if until - now < 24 * 3600 else "%d %b %H:%M UTC", time.gmtime(until))
             self._say(
-                f"⏳ Every account for this turn is rate-limited. The first is back in {duration(round(until - now))}, "
-                f"at {when}, and the turn goes on then. `abort` stops it."
+                f"⏳ Every account for this turn is rate-limited. The first is back {when(until, now)}, "
+                "and the turn goes on then. `abort` stops it."
             )
-        self._book.changed.wait(min(until - now, LONGEST_WAIT_S))
+        self.waiting_requests += 1
+        try:
+            self._book.changed.wait(min(until - now, LONGEST_WAIT_S))
+        finally:
+            self.waiting_requests -= 1
 
     def _announce(self, pool: str) -> None:
         """The thread is told of each change of payer, and of a first payer that is not the expected one."""
@@ -172,7 +202,7 @@ class Purse(Payer):
             self._say(f"This session is now billed to {names.get(pool, f'{self._whose} pool')}.")
 
     def _lacking(self, model: str) -> RoadieError:
-        wanted = f" for {code(one_line(model, 100))}" if model else ""
+        wanted = f" for {code(one_line(model, 100))}" if model else f" for {self._backend.id}" * (not self._is_default)
         if self._pinned:
             pinned = [account for pool in self._accounts() for account in pool]
             why = f"{named(pinned[0])}, cannot pay{wanted}" if pinned else f"{code(self._pinned)}, has been removed"

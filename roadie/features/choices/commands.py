@@ -1,7 +1,6 @@
 """`model`, `thinking`, `agent`, `verbosity` and `<name>-agent`, and their menus."""
 
 from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
 
 import gevent
@@ -15,10 +14,9 @@ from roadie.errors import UsageError
 from roadie.features.choices import names
 from roadie.features.choices.definitions import DEFAULT, Definitions
 from roadie.features.choices.profile import usable
-from roadie.features.choices.store import EVERYWHERE, Choices
+from roadie.features.choices.store import EVERYWHERE, Choices, key_for
 from roadie.operations import send
 from roadie.plugin import Answer, Call, Command, Roadie
-from roadie.sessions.backends import backend_for
 from roadie.sessions.paying import PayerContext, payer_for
 from roadie.sessions.profiles import Profile, ProfileContext, profile_for, spec_for
 from roadie.store.models import Session
@@ -55,7 +53,7 @@ class Commands:
 
         def set_up(session: Session) -> None:
             for key, value in chosen.items():
-                self._choices.write(session.id, key, value)
+                self._choices.write(session.id, key_for(key, session.backend), value)
 
         return set_up
 
@@ -126,7 +124,7 @@ class Commands:
         session = self._session(scope, grant)
         # The list of models must not depend on the current one, which may be gone.
         profile = Profile(model=self._profile(grant, session).model if key == "thinking" else "")
-        backend = self._workshop.backends[session.backend if session else backend_for(self._workshop, grant)]
+        backend = self._workshop.backends[self._roadie.sessions.backend_at(grant)]
         payer = payer_for(self._workshop, PayerContext(backend.id, grant, session))
         offer = backend.offer(payer.adapt(spec_for(self._workshop, grant.policy, profile)))
         if key == "thinking":
@@ -151,15 +149,14 @@ class Commands:
         before = self._profile(grant, session)
         holder = {"session": session.id if session else str(place), "channel": str(place.parent)}.get(scope, scope)
         directory = grant.policy.directory if scope == "channel" else ""
-        self._roadie.database.run(partial(self._choices.write, holder, key, value, directory))
+        stored_as = key_for(key, self._roadie.sessions.backend_at(grant))
+        self._roadie.database.run(partial(self._choices.write, holder, stored_as, value, directory))
         profile = self._profile(grant, session)
         if session and profile.model != before.model:
             session.last_model = ""
             self._roadie.database.soon(partial(session.save, only=[Session.last_model]))
         if scope != "session":
-            spec = spec_for(self._workshop, grant.policy, self._profile(replace(grant, place=place.parent), None))
-            backend = next(iter(self._workshop.backends.values()))
-            gevent.spawn(backend.prepare, payer_for(self._workshop, PayerContext(backend.id)).adapt(spec))
+            gevent.spawn(self._roadie.sessions.prepare, grant.policy, place.parent)
         said = f"The {NOUNS[key]} {SCOPES[scope]} is {f'now {code(value)}' if value else 'cleared'}."
         if profile.problem:
             return f"{said}\n⚠️ {profile.problem}"
@@ -171,9 +168,7 @@ class Commands:
         return self._roadie.sessions.current(grant.place) if scope == "session" and grant.place.thread else None
 
     def _profile(self, grant: Grant, session: Session | None) -> Profile:
-        context = ProfileContext(
-            grant.policy, grant.place, grant.actor, session.id if session else "", person=grant.person
-        )
+        context = ProfileContext.of(grant, session.id if session else "", self._roadie.sessions.backend_at(grant))
         return profile_for(self._workshop, context)
 
 

@@ -6,9 +6,12 @@ from typing import cast
 
 from roadie.access.policy import Verbosity
 from roadie.errors import OWN_FAULT, RoadieError
+from roadie.features.choices import flags
 from roadie.features.choices.definitions import DEFAULT, Definition, Definitions
 from roadie.features.choices.names import no_such
-from roadie.features.choices.store import EVERYWHERE, Choices
+from roadie.features.choices.store import EVERYWHERE, Choices, key_for
+from roadie.sessions.backends import backends_of
+from roadie.sessions.context import Workshop
 from roadie.sessions.profiles import Profile, ProfileContext
 from roadie.wording import literal
 
@@ -16,7 +19,8 @@ log = logging.getLogger(__name__)
 
 
 class Profiler:
-    def __init__(self, choices: Choices, definitions: Definitions) -> None:
+    def __init__(self, workshop: Workshop, choices: Choices, definitions: Definitions) -> None:
+        self._workshop = workshop
         self._choices = choices
         self._definitions = definitions
 
@@ -32,20 +36,27 @@ class Profiler:
         return replace(profile, permissions=("*:deny",), problem=problem)
 
     def _refine(self, profile: Profile, context: ProfileContext) -> Profile:
-        policy = context.policy
+        policy, backend = context.policy, context.backend
+        channels, persons = backends_of(self._workshop, policy), backends_of(self._workshop, policy, context.person)
         session = self._choices.of_session(context.place, context.session_id)
         channel = self._choices.of_channel(context.place, policy.directory)
 
-        def wider(key: str) -> str:
-            personal = getattr(context.person, key, "")
-            return personal or channel.get(key) or getattr(policy, key) or self._choices.of(EVERYWHERE).get(key, "")
+        def written(source: object, what: str, backends: tuple[str, ...]) -> str:
+            """A model that is written down without a backend is the first one's, and a thinking level theirs alone."""
+            meant_for = {"model": backends[:1], "thinking": backends}.get(what, (backend,))
+            return getattr(source, what, "") if backend in meant_for else ""
+
+        def wider(what: str) -> str:
+            key, everywhere = key_for(what, backend), self._choices.of(EVERYWHERE)
+            personal, channels_own = written(context.person, what, persons), written(policy, what, channels)
+            return personal or channel.get(key) or channels_own or everywhere.get(key, "")
 
         agent = context.agent or session.get("agent") or wider("agent")
         definition = usable(agent or DEFAULT, self._definitions.of(policy))
 
-        def chosen(key: str) -> str:
-            defined: str = getattr(definition, key, "")
-            return (context.agent and defined) or session.get(key) or defined or wider(key)
+        def chosen(what: str) -> str:
+            defined = written(definition, what, channels)
+            return (context.agent and defined) or session.get(key_for(what, backend)) or defined or wider(what)
 
         return replace(
             profile,
@@ -55,6 +66,7 @@ class Profiler:
             verbosity=cast(Verbosity, chosen("verbosity") or profile.verbosity),
             instructions=definition.prompt,
             permissions=definition.permissions,
+            flags=flags.in_force(self._workshop, policy, backend, session),
         )
 
 

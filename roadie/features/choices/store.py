@@ -9,6 +9,12 @@ from roadie.store.database import Database
 from roadie.store.models import Choice
 
 EVERYWHERE = "everywhere"
+_PER_BACKEND = ("model", "thinking", "flags")
+
+
+def key_for(what: str, backend: str) -> str:
+    """Some choices stay with the backend that they were made for."""
+    return f"{what}:{backend}" if what in _PER_BACKEND else what
 
 
 class Choices:

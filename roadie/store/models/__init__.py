@@ -1,7 +1,7 @@
 """The tables. Query them only inside `Database.run`; a loaded row is plain data and may be read anywhere."""
 
 from roadie.store.models.access import Binding, Invitation, Pairing, Welcome
-from roadie.store.models.accounts import Account, Billing, McpClient, McpToken, Rotation
+from roadie.store.models.accounts import Account, Billing, McpClient, McpToken, Reading, Rotation
 from roadie.store.models.base import PlacedRow, Row, connection
 from roadie.store.models.sessions import (
     Choice,
@@ -9,12 +9,14 @@ from roadie.store.models.sessions import (
     Delivery,
     Kind,
     Line,
+    Loan,
     Message,
     Outcome,
     Participant,
     Run,
     Session,
     Stage,
+    Standby,
     ThreadFolder,
 )
 from roadie.store.models.tasks import RunStatus, Task, TaskRun, TaskState, Timer
@@ -34,6 +36,7 @@ __all__ = [
     "Invitation",
     "Kind",
     "Line",
+    "Loan",
     "McpClient",
     "McpToken",
     "Message",
@@ -41,6 +44,7 @@ __all__ = [
     "Pairing",
     "Participant",
     "PlacedRow",
+    "Reading",
     "Rotation",
     "Row",
     "Run",
@@ -49,6 +53,7 @@ __all__ = [
     "SessionTotal",
     "Spent",
     "Stage",
+    "Standby",
     "Task",
     "TaskRun",
     "TaskState",

@@ -8,7 +8,7 @@ from peewee import (
     TextField,
 )
 
-from roadie.store.models.base import Row, TextsField
+from roadie.store.models.base import MappingField, Row, TextsField
 
 
 class Account(Row):
@@ -28,6 +28,17 @@ class Account(Row):
     """Sealed under the label `account/ID`: the key, or a subscription's credential as JSON."""
     cooling_until = FloatField(default=0)
     added_at = FloatField(default=time.time)
+
+
+class Reading(Row):
+    """The latest word on how much of its plan an account has used."""
+
+    payer = TextField(primary_key=True)
+    """The account's id, or for an agent's own login its backend."""
+    backend = TextField()
+    windows = MappingField()
+    """By name, the share that is used and the time of the reset."""
+    read_at = FloatField()
 
 
 class Rotation(Row):

@@ -24,6 +24,8 @@ class Session(PlacedRow):
     backend = TextField()
     native_id = TextField(default="")
     """The backend's own name for the session, once the agent has seen a message in it."""
+    unheard_from = IntegerField(default=0)
+    """The first `Line` that the agent has missed, as when another agent had the session; 0 if it has missed none."""
     is_current = BooleanField(default=True)
     """Whether the next message in its thread continues it."""
     is_titled = BooleanField(default=False)
@@ -50,6 +52,30 @@ class Session(PlacedRow):
 
     class Meta:
         indexes = ((("thread", "channel", "platform"), False),)
+
+
+class Standby(Row):
+    """What a session had on a backend that it has left, and gets again if it comes back."""
+
+    session_id = TextField()
+    backend = TextField()
+    native_id = TextField()
+    unheard_from = IntegerField()
+
+    class Meta:
+        indexes = ((("session_id", "backend"), True),)
+
+
+class Loan(Row):
+    """A session that is open in its agent's own terminal interface."""
+
+    session_id = TextField(primary_key=True)
+    borrower = TextField()
+    """The name of whoever is at the terminal."""
+    processes = TextsField()
+    """Those that have the session, each as `PID@BIRTH`."""
+    since = FloatField()
+    """What the agent's own record has from then on is not in the transcript yet."""
 
 
 class Participant(Row):
@@ -84,6 +110,7 @@ class Kind(StrEnum):
     CONTEXT = "context"  # Starts nothing: the agent is given it with the next prompt.
     AGENT_COMMAND = "agent command"  # One of the agent's own, such as a prompt template, as `/name arguments`.
     COMPACT = "compact"
+    ERRAND = "errand"  # A feature's work between two turns, as `name argument`.
 
 
 class Outcome(StrEnum):
@@ -112,12 +139,20 @@ class Message(PlacedRow):
     stage = TextField(default=Stage.STORED)
     is_marked = BooleanField(default=False)
     interruptions = IntegerField(default=0)
+    retries = IntegerField(default=0)
+    """How often its turn was put off because no model could answer."""
+    retry_at = FloatField(default=0)
     outcome = TextField(default="")
     answer = TextField(default="")
     received_at = FloatField(default=time.time, index=True)
 
     class Meta:
         indexes = ((("source", "key"), True), (("stage", "session_id"), False))
+
+    @property
+    def has_run(self) -> bool:
+        """Whether an earlier turn took it up and left it unanswered."""
+        return bool(self.interruptions or self.retries)
 
 
 class Run(Row):
@@ -181,7 +216,7 @@ class Cursor(Row):
 
 
 class Choice(Row):
-    """A model, thinking level, agent or verbosity that someone has chosen in chat."""
+    """A model, thinking level, agent, verbosity or launch options that someone has chosen in chat."""
 
     holder = TextField()
     key = TextField()

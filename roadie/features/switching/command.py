@@ -1,0 +1,71 @@
+"""`switch`. It takes its place in the session's queue: what came before runs on the old agent, and the rest waits."""
+
+from functools import partial
+
+from roadie.access.capabilities import Capability
+from roadie.access.gate import Grant
+from roadie.chat.types import Content, Menu, Option
+from roadie.errors import RoadieError, UsageError
+from roadie.features.switching.moving import move
+from roadie.operations import needs, send
+from roadie.plugin import Answer, Call, Command, Roadie
+from roadie.sessions.errands import Errand
+from roadie.store.database import StorageFailure
+from roadie.store.models import Kind, Session, Standby
+from roadie.wording import literal
+
+NAME = "switch"
+MOST_OPTIONS = 25
+
+
+def register(roadie: Roadie) -> None:
+    def asked(call: Call) -> Answer:
+        if name := "".join(call.values) or call.argument:
+            return _request(roadie, call.actor, call.place, name.lower(), call.chat_id)
+        return _menu(roadie, call.actor, call.place)
+
+    roadie.add_command(Command(NAME, "Hand this session to another backend", asked, argument="backend"))
+    roadie.add_button(NAME, asked)
+    roadie.add_filter("errand", lambda _, errand: _switch(errand) if errand.name == NAME else None)
+
+
+@needs(Capability.SESSIONS)
+def _menu(roadie: Roadie, grant: Grant) -> Answer:
+    session = _session(roadie, grant)
+    earlier = {it.backend for it in roadie.database.run(partial(Standby.having, session_id=session.id))}
+    others = [name for name in roadie.workshop.backends.names if name != session.backend][:MOST_OPTIONS]
+    if not others:
+        return f"This session runs on {session.backend}, and there is no other backend."
+    options = tuple(Option(name, name, "Resumes its earlier session" * (name in earlier)) for name in others)
+    return Content(f"This session runs on {session.backend}. Hand it to:", menu=Menu(f"{NAME}:", options))
+
+
+@needs(Capability.SESSIONS)
+def _request(roadie: Roadie, grant: Grant, name: str, chat_id: str | None) -> Answer:
+    _session(roadie, grant)
+    backend = roadie.workshop.backends[name]
+    send.send(roadie, grant.actor, grant.place, f"{NAME} {backend.id}", kind=Kind.ERRAND, chat_id=chat_id)
+    return None
+
+
+def _session(roadie: Roadie, grant: Grant) -> Session:
+    if not (session := roadie.sessions.current(grant.place) if grant.place.thread else None):
+        raise UsageError("There is no session here. Write that in a session's thread.")
+    return session
+
+
+def _switch(errand: Errand) -> None:
+    name, old = errand.argument, errand.seat.session.backend
+    if name == old:
+        raise UsageError(f"This session already runs on {name}.")
+
+    def settle(resumes: bool) -> None:
+        told = "resumes its earlier session and is told what happened since" if resumes else "is given a hand-over"
+        errand.settle(f"{literal(errand.grant.actor.name)} switched this session from {old} to {name}, which {told}.")
+
+    try:
+        move(errand.seat, errand.grant, name, settle)
+    except StorageFailure:
+        raise
+    except RoadieError as error:
+        raise RoadieError(f"Could not switch to {name}, so this session stays on {old}. {error}") from None

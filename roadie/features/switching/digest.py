@@ -1,0 +1,61 @@
+"""A transcript, cut down to what another agent needs in order to go on. No I/O and no model."""
+
+import re
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from roadie.wording import clip, count, one_line
+
+GOAL_LENGTH = 3000
+RECENT_LENGTH = 12_000
+RECENT_LINE_LENGTH = 3000
+DECISIONS_LENGTH = 6000
+DECISION_LENGTH = 400
+_DECIDING = re.compile(r"\b(decid|decision|chose|agreed|instead|rather than|going with|settled on|must|never)", re.I)
+_SENTENCE_END = re.compile(r"(?<=[.!?])\s+|\n+")
+
+
+class Said(NamedTuple):
+    speaker: str
+    """Empty for an agent."""
+    text: str
+
+
+def digest(goal: Said | None, lines: Sequence[Said]) -> list[str]:
+    """Paragraphs. `lines` are what came after the goal, oldest first."""
+    recent = _latest((_quoted(line, RECENT_LINE_LENGTH) for line in reversed(lines)), RECENT_LENGTH)
+    earlier = lines[: len(lines) - len(recent)][::-1]
+    # What sounds like a decision gets its room first, and whatever else people wrote gets the rest.
+    ranked = sorted(_points(earlier), key=lambda point: not _DECIDING.search(point[1]))
+    kept = sorted(ranked[: len(_latest((text for _, text in ranked), DECISIONS_LENGTH))], reverse=True)
+    parts = {
+        "The goal, as first stated": [_quoted(goal, GOAL_LENGTH)] if goal else [],
+        f"Requests and decisions, from {count(len(earlier), 'earlier message')}": [text for _, text in kept],
+        "The latest messages": recent,
+    }
+    return ["\n".join([f"[{heading}]", *said]) for heading, said in parts.items() if said]
+
+
+def _points(newest_first: Sequence[Said]) -> Iterable[tuple[int, str]]:
+    for age, line in enumerate(newest_first):
+        deciding = (
+            " ".join(filter(_DECIDING.search, _SENTENCE_END.split(line.text))) if _DECIDING.search(line.text) else ""
+        )
+        is_whole = line.speaker and (len(line.text) <= DECISION_LENGTH or not deciding)
+        if text := line.text if is_whole else deciding:
+            yield age, _quoted(Said(line.speaker, one_line(text, DECISION_LENGTH)), DECISION_LENGTH)
+
+
+def _latest(newest_first: Iterable[str], room: int) -> list[str]:
+    """As many as fit, oldest first."""
+    kept = []
+    for text in newest_first:
+        if (room := room - len(text)) < 0:
+            break
+        kept.append(text)
+    return kept[::-1]
+
+
+def _quoted(line: Said, length: int) -> str:
+    """Further lines are indented, so that no message can pass for someone else's, or for Roadie's."""
+    return f"{one_line(line.speaker, 64) or 'Agent'}: " + clip(line.text.replace("\n", "\n  "), length)

@@ -1,0 +1,61 @@
+"""When a backend is out of quota or its provider is down, move the turn on. With none left, wait for a reset."""
+
+import time
+from weakref import WeakKeyDictionary
+
+from roadie.errors import RoadieError
+from roadie.features.switching.moving import move
+from roadie.sessions.backends import backends_of
+from roadie.sessions.context import Workshop
+from roadie.sessions.retrying import Retry, Setback
+from roadie.sessions.seat import Seat
+from roadie.store.models import Kind
+from roadie.wording import literal, one_line, when
+
+MOST_RETRIES = 30
+"""A provider that keeps naming a reset which does not come must not keep a message for ever."""
+SHORTEST_WAIT_S = 1
+LONGEST_WAIT_S = 8 * 24 * 3600
+
+
+class Fallback:
+    def __init__(self, workshop: Workshop) -> None:
+        self._workshop = workshop
+        self._tried: WeakKeyDictionary[Seat, dict[str, float]] = WeakKeyDictionary()
+        """The backends that have failed a session's current messages, each with its reset if that is known."""
+
+    def retry(self, earlier: Retry | None, setback: Setback) -> Retry | None:
+        seat, ending, first = setback.seat, setback.ending, setback.messages[0]
+        if earlier or not ending.cause or first.retries >= MOST_RETRIES:
+            return earlier
+        old = seat.session.backend
+        tried = self._tried[seat] = (self._tried.get(seat, {}) if first.retries else {}) | {old: ending.resets_at}
+        trouble = f"{old} has no quota left." if ending.cause == "limit" else f"The provider of {old} is down."
+        for name in [name for name in self._chain(setback) if name not in tried]:
+            if self._moves(setback, name):
+                return Retry(f"↪️ {trouble} This session goes on with {name}. `switch {old}` goes back.")
+            tried[name] = 0
+        now = time.time()
+        for at, name in sorted((at, name) for name, at in tried.items() if 0 < at < now + LONGEST_WAIT_S):
+            if name == old or self._moves(setback, name):
+                del self._tried[seat]
+                at = max(at, now + SHORTEST_WAIT_S)
+                outlook = f"The turn goes on with {name} {when(at, now)}. `abort` stops it, and `switch` moves it."
+                return Retry(f"⏳ {trouble} {outlook}", at)
+        return None
+
+    def _chain(self, setback: Setback) -> list[str]:
+        """It ends with the channel's own backends, which a session may have left long ago."""
+        grant = setback.grant
+        if not grant.policy.fallback or any(it.kind in (Kind.COMPACT, Kind.AGENT_COMMAND) for it in setback.messages):
+            return []  # Those two mean nothing to another agent.
+        return list(dict.fromkeys([*grant.policy.fallback, *backends_of(self._workshop, grant.policy, grant.person)]))
+
+    def _moves(self, setback: Setback, name: str) -> bool:
+        try:
+            move(setback.seat, setback.grant, name)
+        except RoadieError as error:
+            notice = f"⚠️ {literal(one_line(name, 100))} cannot step in. {error}"
+            self._workshop.outbox.say(setback.seat.session.place, notice)
+            return False
+        return True
