@@ -39,13 +39,10 @@ from __future__ import annotations
 
 import json
 import os
-import sqlite3
-from contextlib import closing
 from datetime import date
-from urllib.parse import quote
 
 from roadie.cli._client import note, show
-from roadie.errors import RoadieError
+from roadie.cli._database import snapshot
 from roadie.features.usage import formats, report
 from roadie.service import paths
 
@@ -84,10 +81,5 @@ def _read(path: str, query: report.Query, most: int) -> tuple[list[report.Json],
     if not os.path.exists(path):
         note(f"There is no database at {path}.")
         return [], {}
-    try:
-        # A read-only connection would leave the write-ahead log's files behind.
-        with closing(sqlite3.connect(f"file:{quote(os.fsencode(path))}?mode=rw", uri=True)) as database:
-            database.execute("BEGIN")
-            return report.rows(database, query, most), report.total(database, query)
-    except sqlite3.Error as error:
-        raise RoadieError(f"Cannot read {path}: {error}.") from None
+    with snapshot(path) as database:
+        return report.rows(database, query, most), report.total(database, query)

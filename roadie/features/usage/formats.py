@@ -32,14 +32,14 @@ def chart(rows: list[Json], total: Json, query: Query, label_length: int) -> str
     unit = "cost" if total["cost"] else "tokens"
     longest = max(row[unit] for row in rows) or 1
     rest = {name: total[name] - sum(row[name] for row in rows) for name in ("requests", "tokens", "cost")}
-    lines = [(_bar(row[unit] / longest), row, one_line(_label(row, query.by), label_length)) for row in rows]
+    lines = [(bar(row[unit] / longest), row, one_line(_label(row, query.by), label_length)) for row in rows]
     if rest["requests"] > 0:
         lines = [("", rest, "earlier"), *lines] if query.by in ("day", "turn") else [*lines, ("", rest, "others")]
     costs = [money(max(0, round(row["cost"], 8))) for _, row, _ in lines]
     width = max(map(len, costs))
     return "\n".join(
-        f"{bar or '·':<{BAR_WIDTH}} {cost:>{width}} {_short(row['tokens']):>6}  {label}"
-        for (bar, row, label), cost in zip(lines, costs, strict=True)
+        f"{drawn or '·':<{BAR_WIDTH}} {cost:>{width}} {_short(row['tokens']):>6}  {label}"
+        for (drawn, row, label), cost in zip(lines, costs, strict=True)
     )
 
 
@@ -60,7 +60,7 @@ def _label(row: Json, by: str) -> str:
     return f"{row[by]} {row['name']}" if by == "session" else str(row.get("name") or row[by])
 
 
-def _bar(share: float) -> str:
+def bar(share: float) -> str:
     whole, part = divmod(max(round(share * BAR_WIDTH * 8), share > 0), 8)
     return ("█" * whole + _EIGHTHS[part]).rstrip()
 
