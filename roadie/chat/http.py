@@ -1,15 +1,18 @@
 """Pooled HTTP for the adapters, with network failures turned into `Unavailable`."""
 
+from __future__ import annotations
+
 import time
 from collections.abc import Callable
-from typing import Any, BinaryIO, TypeVar
+from typing import TYPE_CHECKING, Any, BinaryIO, TypeVar
 from urllib.parse import urlsplit
 
 import gevent
-import requests
-from requests.adapters import HTTPAdapter
 
 from roadie.chat.platform import Refused, Throttled, Unavailable
+
+if TYPE_CHECKING:
+    import requests
 
 POOL_SIZE = 64
 TIMEOUTS_S = (5, 20)
@@ -19,9 +22,12 @@ Result = TypeVar("Result")
 
 class Http:
     def __init__(self, base_url: str) -> None:
+        import requests  # It is slow to import, and the terminal and most subcommands do without it.
+
         self._session = requests.Session()
+        self._failure = requests.RequestException
         for scheme in ("http://", "https://"):
-            self._session.mount(scheme, HTTPAdapter(pool_maxsize=POOL_SIZE))
+            self._session.mount(scheme, requests.adapters.HTTPAdapter(pool_maxsize=POOL_SIZE))
         # Read the proxy and CA variables once, not on every call; this also keeps ~/.netrc out of our requests.
         environment = self._session.merge_environment_settings(base_url, {}, None, None, None)
         self._session.proxies = dict(environment["proxies"])
@@ -32,7 +38,7 @@ class Http:
         host = urlsplit(url).netloc
         try:
             response = self._session.request(method, url, timeout=TIMEOUTS_S, **options)
-        except requests.RequestException as error:
+        except self._failure as error:
             # The error's own text has the whole address, which may hold a token.
             raise Unavailable(f"no answer from {host} ({type(error).__name__})") from None
         if response.status_code >= 500:
@@ -50,7 +56,7 @@ class Http:
                     if file.tell() > most_bytes:
                         raise Refused("it is larger than the service said")
                     gevent.sleep(0.0001)  # A fast link would otherwise never let another thread run.
-            except requests.RequestException as error:
+            except self._failure as error:
                 raise Unavailable(f"the download broke off ({type(error).__name__})") from None
         return response.headers.get("Content-Type", "")
 

@@ -23,6 +23,7 @@ Exit status:
 
 from __future__ import annotations
 
+import gc
 import os
 import sys
 
@@ -46,6 +47,7 @@ CHECKED_BY_THE_SERVICE = ("chat", "completion", "help", "pair", "send", "session
 
 
 def main() -> None:
+    gc.set_threshold(100_000)  # Imports make many objects and no garbage.
     try:
         status = _run(sys.argv[1:])
         sys.stdout.flush()
@@ -59,6 +61,7 @@ def main() -> None:
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Or Python complains again on its way out.
         status = 141
+    gc.freeze()  # Or Python would search all objects for garbage on its way out.
     sys.exit(status)
 
 

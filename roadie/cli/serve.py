@@ -68,7 +68,7 @@ if TYPE_CHECKING:
 
 def run(arguments: Arguments) -> None:
     signal.signal(signal.SIGUSR2, signal.SIG_IGN)  # Until the service can restart, it must not die of being asked to.
-    gc.disable()  # Until the service has started: collecting among the imports would take a sixth of that time.
+    gc.set_threshold(0)  # Until the service has started: collecting among the imports would take a sixth of that time.
     from gevent import events, monkey
 
     # For each module that it patches, gevent would search every installed package for plugins of its own.

@@ -1,25 +1,35 @@
 """Rewrite Markdown for chat clients, which know no tables, three levels of heading and one kind of code block."""
 
+from __future__ import annotations
+
 import re
 from collections.abc import Sequence
-
-from markdown_it import MarkdownIt
-from markdown_it.token import Token
-from wcwidth import wcswidth
+from functools import cache
+from typing import TYPE_CHECKING
 
 from roadie.wording import fenced
 
+if TYPE_CHECKING:
+    from markdown_it import MarkdownIt
+    from markdown_it.token import Token
+
 WIDEST_TABLE = 72  # Anything wider wraps on a phone, and reads better as a list.
 
-_parser = MarkdownIt("commonmark", {"html": False}).enable(["table", "strikethrough"])
-# Inline parsing is most of the cost, and laying out blocks does not need it.
-_block_parser = MarkdownIt("commonmark", {"html": False}).enable("table").disable(["inline", "text_join"])
 _MAY_NEED_REWRITING = re.compile(r"\||####|~~~|````|^[ \t]{4}|^\t|^[ \t]*(?:===|---)|!\[", re.MULTILINE)
 _IMAGE_MARK = re.compile(r"(`+).*?\1|!(?=\[[^\]\n]{1,200}\]\(http)")
 
 
+@cache
+def _parser(*, inline: bool) -> MarkdownIt:
+    """Inline parsing is most of the cost, and laying out blocks does not need it."""
+    from markdown_it import MarkdownIt
+
+    parser = MarkdownIt("commonmark", {"html": False}).enable("table")
+    return parser.enable("strikethrough") if inline else parser.disable(["inline", "text_join"])
+
+
 def blocks(text: str) -> list[Token]:
-    return _block_parser.parse(text)
+    return _parser(inline=False).parse(text)
 
 
 def simplify(text: str) -> str:
@@ -87,7 +97,7 @@ def _record(header: list[str], row: list[str]) -> str:
 
 def _plain(cell: str) -> str:
     words, target = [], ""
-    for token in _parser.parseInline(cell)[0].children or ():
+    for token in _parser(inline=True).parseInline(cell)[0].children or ():
         if token.type in ("link_open", "image"):
             target = f" ({token.attrGet('href') or token.attrGet('src')})" if token.markup != "autolink" else ""
         words.append(token.content + (target if token.type in ("link_close", "image") else ""))
@@ -95,4 +105,6 @@ def _plain(cell: str) -> str:
 
 
 def _width(text: str) -> int:
+    from wcwidth import wcswidth
+
     return max(wcswidth(text), 0) or len(text)

@@ -4,15 +4,19 @@ A cut falls between blocks where it can, else between lines, else between words.
 block, a table, bold text) is closed there and opened again in the next part. No text is dropped.
 """
 
+from __future__ import annotations
+
 import re
 from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from itertools import accumulate, count
-
-from markdown_it.token import Token
+from typing import TYPE_CHECKING
 
 from roadie.chat.platform import Abilities
 from roadie.replies.markdown import blocks, simplify
+
+if TYPE_CHECKING:
+    from markdown_it.token import Token
 
 LONGEST_REOPENING = 0.25  # The share of a message that a repeated table header or fence line may take.
 _SPAN = re.compile(r"\\.|`+|\*\*|~~")

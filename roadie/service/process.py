@@ -67,6 +67,7 @@ SEND_GRACE_S = 5
 SHUTDOWN_S = 14
 PLUGINS_LOAD_S = 60
 PROJECTS_PREPARED = 3
+GC_THRESHOLD = 700
 
 
 class Service:
@@ -271,7 +272,7 @@ class Service:
         for backend in list(roadie.workshop.backends.values()):
             backend.start()
         gc.freeze()  # What exists by now lives for good, and need not slow down later collections.
-        gc.enable()
+        gc.set_threshold(GC_THRESHOLD)
         roadie.sessions.start()
         self._keep(roadie.timers.run)
         self._started.set()
