@@ -42,12 +42,17 @@ class Reception:
         self._oldest_s = oldest_s
         self._latest_in_channel: dict[Place, Event] = {}
         self._told_unverified_at: dict[str, float] = {}
+        self._have_connected: set[str] = set()
 
     def connected(self, platform: Platform) -> None:
         log.info("connected to %s", platform.id)
+        self._have_connected.add(platform.id)
         self.catch_up.begin(platform)
 
     def message(self, incoming: Incoming, acknowledge: Callable[[], object] | None = None) -> None:
+        platform = self._roadie.platforms[incoming.place.platform]
+        if platform.ready.is_set() and platform.id not in self._have_connected:
+            self.connected(platform)  # It has no connection to announce, and would wait in vain for its catch-up.
         self.catch_up.hold(incoming)
         if self._receive(incoming, acknowledge or (lambda: None)):
             self.catch_up.heard(incoming)
