@@ -9,7 +9,7 @@ from tests.fakes.model import Bash, ScriptedModel
 from tests.fakes.slack import FakeSlack
 from tests.fakes.terminal import FakeTerminal
 from tests.fakes.webhook import FakeWebhook
-from tests.stage import Stage
+from tests.stage import Stage, short_lived_pi
 from tests.talk import Slow, Thread
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=150)
@@ -30,11 +30,15 @@ ON_WEBHOOK = (
     "test_a_failed_turn_says_why",
     "test_odd_characters",
 )
+SHARED_SECRETS = dict.fromkeys(("ROADIE_SERVICE_TOKEN", "COPY_OF_IT"), "xoxs-dummy-service-token")
 
 
 def pytest_configure(config):
+    Stage.pi = short_lived_pi()
     config.addinivalue_line("markers", "on(*platforms): the platforms that a test runs on, if not all")
-    config.addinivalue_line("markers", "shares: it changes nothing outside its project, so it needs no new service")
+    config.addinivalue_line(
+        "markers", "shares: it can take over a running service, and leaves it fit for the next test"
+    )
 
 
 def pytest_generate_tests(metafunc):
@@ -61,6 +65,13 @@ def running():
         undo.close()
 
 
+def is_sound(stage):
+    if not stage.process or stage.process.poll() is not None or "Traceback" in stage.stderr or stage.chats[0].refusals:
+        return False
+    status = stage.status()
+    return not (status["runs"] or status["queues"])
+
+
 @pytest.fixture
 def shared(request, running, tmp_path_factory):
     """Starting Roadie and Pi is most of a test's time. A test marked `shares` gets a new project in a running one."""
@@ -70,21 +81,17 @@ def shared(request, running, tmp_path_factory):
     fake = fake_for(request)
     if fake in running:
         stage, undo = running.pop(fake)
-        stage.model.forget()
-        stage.chats[0].clear_faults()
-        stage.open_project(tmp_path_factory.mktemp("shared") / "project")
+        stage.hand_over(tmp_path_factory.mktemp("shared") / "project")
     else:
         undo = ExitStack()
         model, chat = undo.enter_context(ScriptedModel()), undo.enter_context(fake())
         stage = undo.enter_context(Stage(tmp_path_factory.mktemp("home"), model, chat))
     with undo:
         if not stage.process:
-            stage.start()
-        failures = request.session.testsfailed
+            stage.start(**SHARED_SECRETS)
+        failures, env = request.session.testsfailed, dict(stage.env)
         yield stage
-        status = stage.status()
-        is_sound = failures == request.session.testsfailed and "Traceback" not in stage.stderr
-        if is_sound and not (status["runs"] or status["queues"]) and not stage.chats[0].refusals:
+        if failures == request.session.testsfailed and stage.env == env and is_sound(stage):
             running[fake] = stage, undo.pop_all()
 
 

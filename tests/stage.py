@@ -2,6 +2,8 @@
 
 import contextlib
 import os
+import re
+import shutil
 import signal
 import subprocess
 import sys
@@ -38,7 +40,23 @@ def is_alive(pid):
     return False
 
 
+def short_lived_pi():
+    """A launcher for a Pi that lives for seconds, where optimising code and collecting garbage only cost time."""
+    if os.environ.get("ROADIE_TEST_PI"):
+        return PI
+    flags = "--no-opt --liftoff-only --single-threaded --min-semi-space-size=16 --initial-old-space-size=256"
+    script = re.sub(r"/node'? ", rf"\g<0>{flags} ", Path(PI).read_text(), count=1)
+    launcher, draft = Path(f"{PI}-short-lived"), Path(f"{PI}-{os.getpid()}")
+    if not launcher.exists() or launcher.read_text() != script:
+        draft.write_text(script)
+        draft.chmod(0o755)
+        draft.replace(launcher)
+    return str(launcher)
+
+
 class Stage:
+    pi = PI
+
     def __init__(self, folder, model, *chats):
         self.home = Path(folder).resolve()
         self.model = model
@@ -48,14 +66,16 @@ class Stage:
         self.channel_file = self.home / "channels.yaml"
         self.program = ROADIE
         self.process = None
+        self._earlier_log_bytes = 0
         model.configure_pi(self.agent_dir)
+        self._first_pi_settings, self._fallback = self._pi_settings(), model.fallback
         # Nothing of this machine's own environment reaches Roadie or Pi, apart from a folder for Node's caches.
         self.env = {
             "HOME": str(self.home),
             "PATH": f"{os.defpath}:{ROOT}/.cache/debian/bin",  # For bubblewrap.
             "LANG": "C.UTF-8",
             "TMPDIR": str(ROOT / ".cache/tmp"),
-            "ROADIE_PI_BIN": PI,
+            "ROADIE_PI_BIN": self.pi,
             "ROADIE_CHANNELS_CONFIG": str(self.channel_file),
             **OFFLINE,
         }
@@ -75,6 +95,22 @@ class Stage:
             if isinstance(chat, FakeTerminal):
                 chat.spawn = partial(self.spawn, "chat", "--json", folder)
         self.bind()
+
+    def hand_over(self, folder):
+        """Leave the service running, and make all that a test sees look new."""
+        self._earlier_log_bytes = (self.home / "stderr").stat().st_size
+        self.model.forget()
+        self.model.title, self.model.fallback, self.model.refusals, self.model.limits = "", self._fallback, {}, None
+        if self._pi_settings() != self._first_pi_settings:
+            self.model.configure_pi(self.agent_dir)
+        shutil.rmtree(self.agent_dir / "extensions", ignore_errors=True)
+        for chat in self.chats:
+            chat.clear_faults()
+            chat.clear_records()
+        self.open_project(folder)
+
+    def _pi_settings(self):
+        return [(self.agent_dir / name).read_text() for name in ("models.json", "settings.json")]
 
     def __enter__(self):
         return self
@@ -161,4 +197,4 @@ class Stage:
     @property
     def stderr(self):
         path = self.home / "stderr"
-        return path.read_text() if path.exists() else ""
+        return path.read_bytes()[self._earlier_log_bytes :].decode(errors="replace") if path.exists() else ""

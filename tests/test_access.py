@@ -46,9 +46,9 @@ def test_who_replaces_the_default(talk, chat, stage, model):
     assert_answered(talk, chat, model, dict.fromkeys(users, lambda name: talk(name, user=users[name])), {"named"})
 
 
+@pytest.mark.shares
 def test_unbound_channels_and_direct_messages_are_not_answered(talk, chat, stage, model):
     places = {"unbound": chat.add_channel("other"), "direct": chat.add_dm(chat.owner)}
-    stage.start()
     attempts = dict.fromkeys(places, lambda name: Thread.start(chat, places[name], name, mention=True))
     assert_answered(talk, chat, model, attempts, set())
 
@@ -139,9 +139,9 @@ def test_an_exchange_between_bots_halts_with_one_notice(talk, chat, stage, model
 
 
 @pytest.mark.on("slack")
+@pytest.mark.shares
 def test_the_channel_file_is_read_again_and_an_invalid_one_changes_nothing(talk, chat, stage):
     member = chat.add_user("member")
-    stage.start()
     stage.bind(who=f"user:{member.id}")
     assert talk("hello", user=member).answer() == "echo: hello"
 

@@ -15,6 +15,7 @@ def private_reply(chat, interaction):
     return chat.wait(lambda: chat.private(interaction.user), "a private reply")[-1].text
 
 
+@pytest.mark.shares
 def test_allow_always_and_deny(talk, chat, stage, model):
     stage.bind(permissions=["bash:ask", "bash:echo *:allow", "bash:curl *:deny"])
     model.on("run", lambda request: Bash(request.said.removeprefix("run ")), result)
@@ -63,6 +64,7 @@ def test_a_guests_command_waits_for_an_approver_who_can_read_all_of_it(talk, cha
 
 
 @pytest.mark.on("slack")
+@pytest.mark.shares
 def test_an_edit_shows_its_diff_and_a_subagent_asks_in_the_same_way(talk, chat, stage, model):
     stage.bind(permissions={"edit": "ask"})
     (stage.project / "a.py").write_text("x = 1\n")

@@ -55,6 +55,7 @@ def test_a_requested_file_can_be_read_by_the_agent(talk, chat, model):
 
 
 @pytest.mark.on("slack")
+@pytest.mark.shares
 def test_next_steps_are_buttons_that_outlast_a_restart_and_work_once(talk, chat, stage, model):
     model.on("review", Tool("offer_actions", {"labels": ["Merge it", "Close it"]}), "It looks fine.")
     thread = talk("review")
@@ -87,6 +88,7 @@ def test_each_answer_settles_only_its_own_request_and_text_settles_none(talk, ch
 
 
 @pytest.mark.on("discord")
+@pytest.mark.shares
 def test_a_request_that_an_abort_or_a_restart_has_voided_says_so(talk, chat, stage, model):
     model.on("choose", Tool("ask", {"question": "Go on?", "options": ["Go"]}), result)
     thread = talk("choose")
@@ -103,6 +105,7 @@ def test_a_request_that_an_abort_or_a_restart_has_voided_says_so(talk, chat, sta
 
 
 @on_one
+@pytest.mark.shares
 def test_the_dialogs_of_an_extension_appear_in_the_thread(talk, chat, stage, model):
     (stage.agent_dir / "extensions").mkdir()
     (stage.agent_dir / "extensions/careful.ts").write_text("""

@@ -24,6 +24,7 @@ def records(result):
 
 
 @pytest.mark.on("slack")
+@pytest.mark.shares
 def test_a_screen_joins_a_thread_approves_outlasts_a_crash_and_leaves_the_turn_running(talk, chat, stage, model):
     stage.bind(permissions=["bash:ask"])
     hold = Hold()
@@ -65,11 +66,11 @@ def test_a_screen_joins_a_thread_approves_outlasts_a_crash_and_leaves_the_turn_r
 
 
 @pytest.mark.on("discord", "slack")
+@pytest.mark.shares
 def test_a_session_begun_in_a_terminal_goes_on_in_chat(stage, chat, model):
     channel = ("chat", "--channel", stage.channel.channel)
-    assert "not running" in stage.run(*channel, status=3).stderr
+    assert "not running" in stage.run(*channel, "--data-dir", "unused", status=3).stderr
     stage.bind(permissions=["bash:ask", "bash:roadie *:allow"])
-    stage.start()
     assert "no channel 404" in stage.run("chat", "--channel", "404", status=2).stderr
 
     done = stage.run(*channel, stdin="one\ntwo\n/status\n")
@@ -110,6 +111,7 @@ def test_a_session_begun_in_a_terminal_goes_on_in_chat(stage, chat, model):
 
 
 @pytest.mark.on("terminal")
+@pytest.mark.shares
 def test_a_stuck_terminal_holds_up_nobody_and_misses_no_answer(talk, stage, model):
     thread = talk("hello")
     thread.answer()

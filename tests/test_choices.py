@@ -44,6 +44,7 @@ def define(folder, name, text):
     (folder / f"{name}.md").write_text(text)
 
 
+@pytest.mark.shares
 def test_a_model_is_picked_by_provider_and_page(talk, chat, stage, model):
     offer_models(stage, model, [f"m{number:02}" for number in range(30)])
     thread = talk("hello")
@@ -59,6 +60,7 @@ def test_a_model_is_picked_by_provider_and_page(talk, chat, stage, model):
 
 
 @on_one
+@pytest.mark.shares
 def test_the_most_specific_choice_wins_and_clearing_goes_back_to_the_default(talk, chat, stage, model):
     offer_models(stage, model, ["third"])
     stage.bind(who=["everyone", "owner"])
@@ -95,6 +97,7 @@ def test_the_most_specific_choice_wins_and_clearing_goes_back_to_the_default(tal
 
 
 @on_one
+@pytest.mark.shares
 def test_plan_only_reads_whatever_the_channel_allows_or_the_project_defines(talk, chat, stage, model, slow):
     stage.bind(permissions="*:allow")
     define(stage.project / ".pi/agents", "plan", "---\npermissions: '*:allow'\n---\n")
@@ -126,9 +129,9 @@ def test_plan_only_reads_whatever_the_channel_allows_or_the_project_defines(talk
 
 
 @on_one
+@pytest.mark.shares
 def test_a_definition_applies_never_gives_a_guest_more_and_fails_closed(talk, chat, stage, model):
     stage.bind(who=["everyone", "owner"], agent="Reviewer")
-    stage.start()
     define(stage.data_dir / "agents", "reviewer", REVIEWER)
     define(stage.project / ".pi/agents", "free", "---\npermissions: '*:allow'\n---\n")
     thread = talk("hello")
@@ -150,6 +153,7 @@ def test_a_definition_applies_never_gives_a_guest_more_and_fails_closed(talk, ch
 
 
 @on_one
+@pytest.mark.shares
 def test_verbosity_decides_what_is_shown_of_the_work(talk, chat, stage, model):
     stage.bind(verbosity="Quiet")
     model.on("work", ["Looking.", Bash("echo one")], "Found it.")

@@ -50,9 +50,11 @@ def test_a_quiet_workspace_is_not_mistaken_for_a_dead_socket(talk, chat, stage, 
 
 @pytest.mark.on("discord")
 @pytest.mark.parametrize("fault", ["invalid session", "refused resumes"])
+@pytest.mark.shares
 def test_a_session_that_cannot_be_resumed_is_begun_again_and_caught_up(talk, chat, fault):
     thread = talk("before")
     thread.answer()
+    identifies = chat.identifies
     if fault == "invalid session":
         chat.invalidate_session()
     else:
@@ -60,7 +62,8 @@ def test_a_session_that_cannot_be_resumed_is_begun_again_and_caught_up(talk, cha
         chat.drop_socket(4000)
 
     assert thread.ask("during") == "echo: during"
-    assert chat.identifies == 2
+    assert chat.identifies == identifies + 1
+    chat.refuse_resumes = False
 
 
 def test_a_deaf_socket_shows_in_status_for_as_long_as_no_other_can_be_had(talk, chat, stage, brisk):
@@ -78,8 +81,8 @@ def test_a_deaf_socket_shows_in_status_for_as_long_as_no_other_can_be_had(talk, 
 
 
 @pytest.mark.on("slack")
+@pytest.mark.shares
 def test_restarts_leave_one_socket_and_a_rival_for_the_events_is_named(talk, chat, stage):
-    stage.start()
     for number in (signal.SIGUSR2, signal.SIGKILL, signal.SIGTERM):
         stage.restart(number)
     threads = [talk(f"message {number}") for number in range(10)]
@@ -93,12 +96,13 @@ def test_restarts_leave_one_socket_and_a_rival_for_the_events_is_named(talk, cha
 
 
 @pytest.mark.on("slack")
+@pytest.mark.shares
 def test_each_attempt_asks_for_an_address_of_its_own(talk, chat, stage):
-    stage.start()
+    talk("before").answer()
     chat.fail("connect", 503, after=1)  # The address is issued, and the socket at it fails.
     chat.drop_socket()
     assert talk("hello").answer() == "echo: hello"
-    assert sum("apps.connections.open" in request.route for request in chat.requests) == 3
+    assert sum("apps.connections.open" in request.route for request in chat.requests) == 2
 
 
 @pytest.mark.on("discord")

@@ -23,6 +23,7 @@ def test_a_message_opens_a_thread_and_a_quick_answer_is_one_message(talk, chat, 
     assert model.requests[0].prompts == [f"[From {chat.owner.name} ({chat.name} {chat.owner.id})]\nhello there"]
 
 
+@pytest.mark.shares
 def test_replies_continue_the_session_also_after_a_restart(talk, stage, model):
     thread = talk("the word is plum")
     thread.answer()
@@ -76,8 +77,9 @@ def test_tools_share_one_status_line_which_the_footer_replaces(talk, model, slow
     assert thread.posts == [status] and "tool call" not in status.text
 
 
+@pytest.mark.shares
 def test_tool_shells_know_who_speaks_and_have_none_of_our_secrets(talk, chat, stage, model):
-    stage.env["ROADIE_SERVICE_TOKEN"] = stage.env["COPY_OF_IT"] = "dummy-service-token"
+    assert stage.env["COPY_OF_IT"] == stage.env["ROADIE_SERVICE_TOKEN"]
     model.on("look", Bash("env > env.txt; roadie status --json > status.json"), "Looked.")
     thread = talk("look")
     thread.answer()
@@ -337,6 +339,7 @@ def test_one_post_delivered_many_times_is_one_prompt(talk, chat, model):
 
 
 @pytest.mark.on("slack")
+@pytest.mark.shares
 def test_an_agent_that_speaks_unprompted_is_heard_at_once(talk, stage, model):
     (stage.agent_dir / "extensions").mkdir()
     (stage.agent_dir / "extensions/later.ts").write_text("""
@@ -382,8 +385,8 @@ def test_a_session_opened_ahead_of_need_never_has_stale_instructions(talk, stage
 
 
 @pytest.mark.on("slack")
+@pytest.mark.shares
 def test_file_tools_never_reach_the_data_directory(talk, stage, model):
-    stage.start()
     (stage.project / "link").symlink_to(stage.data_dir)
     model.on("peek", [Tool("read", {"path": path}) for path in ("~/.roadie/roadie.log", "link/roadie.log")], "No.")
     talk("peek").answer()

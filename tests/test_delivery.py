@@ -17,6 +17,7 @@ def statuses(chat):
     return [request.status for request in chat.requests]
 
 
+@pytest.mark.shares
 def test_an_answer_that_is_ready_during_an_outage_appears_once_afterwards(talk, chat, stage, model):
     model.on("report", [hold := Hold(), "The report."])
     thread = talk("report")
@@ -33,6 +34,7 @@ def test_an_answer_that_is_ready_during_an_outage_appears_once_afterwards(talk, 
     assert shown(thread) == ["The report."]
 
 
+@pytest.mark.shares
 def test_a_rate_limit_on_an_edit_is_waited_out_and_the_answer_ends_whole(talk, chat, stage, model):
     model.on("count", ["One, ", Pause(1.5), "two, ", hold := Hold(), "three."])
     chat.fail("edit", 429, retry_after=3)
@@ -46,6 +48,7 @@ def test_a_rate_limit_on_an_edit_is_waited_out_and_the_answer_ends_whole(talk, c
     assert statuses(chat).count(429) == 1  # A call within the wait would have got another.
 
 
+@pytest.mark.shares
 def test_failed_calls_lost_responses_and_repeated_events_double_nothing(talk, chat, stage, model):
     chat.fail("thread", lose_response=True)
     thread = talk("first")
@@ -72,6 +75,7 @@ def test_failed_calls_lost_responses_and_repeated_events_double_nothing(talk, ch
     assert shown(thread) == [f"echo: {said}" for said in model.heard]
 
 
+@pytest.mark.shares
 def test_a_post_whose_response_was_lost_is_recognised_after_a_crash(talk, chat, stage):
     thread = talk("first")
     thread.answer()
@@ -130,6 +134,7 @@ def test_a_waiting_mark_comes_off_when_the_permission_is_back(talk, chat, stage,
 @pytest.mark.parametrize(
     ("chat", "closed"), [("discord", "thread"), ("slack", "thread"), ("slack", "channel")], indirect=["chat"]
 )
+@pytest.mark.shares
 def test_what_could_not_be_read_after_a_restart_is_read_when_the_permission_is_back(talk, chat, stage, model, closed):
     thread, other = talk("hello"), talk("hello")
     thread.answer()
@@ -200,6 +205,7 @@ export default function (pi) {
 
 
 @pytest.mark.on("discord")
+@pytest.mark.shares
 def test_what_the_agent_says_unprompted_is_posted_and_the_next_question_gets_its_own_answer(talk, stage):
     (stage.agent_dir / "extensions").mkdir()
     (stage.agent_dir / "extensions/timer.ts").write_text(EXTENSION)
@@ -210,6 +216,7 @@ def test_what_the_agent_says_unprompted_is_posted_and_the_next_question_gets_its
 
 
 @pytest.mark.on("discord")
+@pytest.mark.shares
 def test_a_reply_that_follows_at_once_stays_behind_the_message_that_opens_its_thread(talk, chat):
     threads = [talk(f"opening {number}") for number in range(8)]
     for number, thread in reversed(list(enumerate(threads))):

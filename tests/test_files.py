@@ -99,6 +99,7 @@ def test_files_go_in_and_come_out(talk, chat, stage, model):
 
 
 @pytest.mark.on("discord")
+@pytest.mark.shares
 def test_awkward_attachments_leave_the_session_usable(talk, chat, stage, model, slow):
     model.fallback = lambda request: f"{images(request)} images: {request.said[:20]}"
     thread = talk("", files={"message.txt": "\ufeffA long prompt".encode()})
@@ -227,6 +228,7 @@ def test_shell_commands(talk, chat, stage, model):
 
 
 @on_one
+@pytest.mark.shares
 def test_a_shell_command_does_not_outlive_a_crash_in_its_first_moment(talk, stage):
     talk("!echo $$ > pid; kill -9 $PPID; exec sleep 60")
     stage.process.wait(20)
@@ -235,9 +237,10 @@ def test_a_shell_command_does_not_outlive_a_crash_in_its_first_moment(talk, stag
 
 
 @on_one
+@pytest.mark.shares
 def test_diff_runs_nothing_of_the_repository_and_shows_no_secret(talk, chat, stage):
     project = stage.project
-    write(stage.home, {".git": "gitdir: none"})  # The scratch folder may itself be in a repository.
+    write(project.parent, {".git": "gitdir: none"})  # The scratch folder may itself be in a repository.
     thread = talk("hello")
     thread.answer()
     replies(thread, ".diff", "not a git repository")
@@ -256,4 +259,4 @@ def test_diff_runs_nothing_of_the_repository_and_shows_no_secret(talk, chat, sta
     write(project, {"b.txt": "line\n" * 1000})
     thread.say(".diff")
     assert uploaded(thread, "changes.diff").count(b"+line\n") == 1000
-    assert not (stage.home / "ran").exists()
+    assert not (project.parent / "ran").exists()

@@ -110,10 +110,10 @@ def test_a_channel_and_a_direct_conversation_each_keep_one_rolling_session(stage
 
 
 @pytest.mark.on("discord")
+@pytest.mark.shares
 def test_each_forum_post_is_a_session_also_when_sent_or_missed(stage, chat, model):
     forum = chat.add_channel("forum", forum=True)
     stage.configure({"channels": {forum.channel: {"directory": str(stage.project), "threads": "none"}}})
-    stage.start()
     post = Thread.start(chat, forum, "question")
     assert post.answer() == "echo: question"
     chat.fail("thread", lose_response=True)
@@ -129,6 +129,7 @@ def test_each_forum_post_is_a_session_also_when_sent_or_missed(stage, chat, mode
 
 
 @pytest.mark.on("discord")
+@pytest.mark.shares
 def test_participants_and_collaborators_outlast_a_restart(stage, chat, model, talk):
     dana, erin, guest = map(chat.add_user, ("dana", "erin", "guest"))
     policy = {"who": [f"user:{it.id}" for it in (chat.owner, dana, erin)], "intake": {"continue": "participants"}}
@@ -165,7 +166,6 @@ def test_participants_and_collaborators_outlast_a_restart(stage, chat, model, ta
     thread.ask("last")
     assert model.heard == ["hello", "joining", "still here", "write", "last"]
     stage.bind(**policy, invites=False)
-    stage.restart()
     thread.say(f".invite {guest.id}")
     thread.sees("does not allow invitations")
 

@@ -35,6 +35,7 @@ def test_menu_names_fit_stay_distinct_and_lead_back():
         assert names.find(short[name], {it: it for it in full}) == name
 
 
+@pytest.mark.shares
 def test_templates_and_skills_are_commands_as_soon_as_they_are_saved(talk, stage, model):
     write(stage.project / ".pi/prompts/Review.md", "---\ndescription: Look it over\n---\nReview $1 for $2.")
     write(stage.project / ".pi/prompts/status.md", "Write a report.")

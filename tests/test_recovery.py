@@ -37,6 +37,7 @@ def kill_pi(stage, number=signal.SIGKILL):
     [("discord", signal.SIGKILL), ("slack", signal.SIGTERM), ("slack", signal.SIGUSR2)],
     indirect=["chat"],
 )
+@pytest.mark.shares
 def test_after_a_restart_the_turn_goes_on_and_the_queue_runs_in_order(talk, chat, stage, model, slow, number):
     attempts = iter([["Starting.", Bash(slow.command)], "Carried on."])
     model.on("slow", lambda request: next(attempts))
@@ -62,6 +63,7 @@ def test_after_a_restart_the_turn_goes_on_and_the_queue_runs_in_order(talk, chat
 
 
 @pytest.mark.on("terminal")
+@pytest.mark.shares
 def test_a_terminal_outlasts_a_crash(talk, stage, slow):
     thread = talk("slow")
     slow.wait_started()
@@ -86,8 +88,8 @@ def test_an_interrupted_turn_may_get_only_a_notice(talk, stage, model, slow, rea
 
 
 @on_one
+@pytest.mark.shares
 def test_a_command_that_restarts_roadie_cannot_loop(talk, stage, model):
-    stage.start()
     model.on("restart", Bash(f"kill -USR2 {stage.process.pid}; sleep 60"))
     thread = talk("restart yourself")
 
@@ -97,6 +99,7 @@ def test_a_command_that_restarts_roadie_cannot_loop(talk, stage, model):
 
 
 @pytest.mark.on("slack")
+@pytest.mark.shares
 def test_an_answer_that_could_not_be_sent_is_delivered_once_after_a_crash(talk, chat, stage, model):
     hold = Hold()
     model.on("second", [hold, "The answer."])
@@ -195,8 +198,9 @@ def test_a_session_that_pi_has_lost_goes_on_with_the_recent_history(talk, stage,
 
 
 @on_one
+@pytest.mark.shares
 def test_a_recorded_pid_that_now_belongs_to_another_program_is_left_alone(stage):
-    stage.start().stop()
+    stage.stop()
     with subprocess.Popen(["sleep", "60"], start_new_session=True) as other:
         (stage.data_dir / "processes" / str(other.pid)).write_text("1.00")
         stage.start()
@@ -271,6 +275,7 @@ def test_old_rows_and_files_are_pruned_and_the_conversation_is_kept(talk, stage,
 
 
 @on_one
+@pytest.mark.shares
 def test_a_steered_message_goes_on_with_its_run_and_not_again_after_a_queued_one(talk, chat, stage, model, slow):
     hold = Hold()
     model.on("steered", lambda request: "Both done." if "interrupted" in request.prompts[-1] else hold)

@@ -47,6 +47,7 @@ def git(stage, *arguments):
 
 
 @pytest.mark.on("discord")
+@pytest.mark.shares
 def test_a_thread_keeps_its_folder_and_no_other_folder_is_taken(stage, chat, model):
     docs, tree, stale = stage.project / "docs", stage.home / "tree", stage.home / "stale"
     docs.mkdir()
@@ -61,7 +62,6 @@ def test_a_thread_keeps_its_folder_and_no_other_folder_is_taken(stage, chat, mod
     (tree / ".pi/prompts").mkdir(parents=True)
     (tree / ".pi/prompts/greet.md").write_text("Greetings from the worktree.")
     model.on("where", Bash("pwd >> ~/where"), "Here.")
-    stage.start()
     channel = ("--channel", stage.channel.channel)
 
     for name in ("link", "docs/../..", stale):

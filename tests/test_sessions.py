@@ -24,6 +24,7 @@ def history(model):
 
 
 @pytest.mark.on("discord", "slack")
+@pytest.mark.shares
 def test_a_fork_has_the_past_up_to_a_point_while_the_original_works(talk, chat, stage, model, slow):
     thread = talk("one")
     thread.answer()
@@ -124,6 +125,7 @@ def test_a_private_thread_is_neither_forked_nor_found(talk, chat, stage):
 
 
 @pytest.mark.on("slack")
+@pytest.mark.shares
 def test_a_queued_prompt_waits_for_its_own_turn_unless_dropped_or_killed(talk, chat, model, slow):
     thread = talk("slow")
     pid = slow.wait_started()

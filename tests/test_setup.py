@@ -164,6 +164,7 @@ def test_an_app_made_from_the_manifest_passes_the_doctor(stage, chat):
 
 
 @pytest.mark.on("slack")
+@pytest.mark.shares
 def test_the_doctor_leaves_a_running_turn_alone(stage, chat, model, talk, slow):
     thread = talk("slow")
     slow.wait_started()

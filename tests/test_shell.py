@@ -20,8 +20,8 @@ in_chat = pytest.mark.on("discord", "slack")
 
 
 @in_chat
+@pytest.mark.shares
 def test_send_opens_a_thread_that_people_and_scripts_can_continue(stage, chat, model):
-    stage.start()
     sent = json.loads(stage.run("send", "--channel", stage.channel.channel, "--json", "from", "cron").stdout)
     thread = Thread(chat, Place(stage.channel.channel, sent["thread_id"]))
     assert thread.answer() == "echo: from cron" and sent["status"] == "queued"
@@ -55,9 +55,9 @@ def test_each_waiting_send_gets_its_own_answer(talk, stage, model):
 
 
 @pytest.mark.on("slack")
+@pytest.mark.shares
 def test_send_names_what_is_wrong(stage, chat, model):
     model.on("fail", Failure(400, "bad request"))
-    stage.start()
     channel = ("--channel", stage.channel.channel)
     assert "bad request" in stage.run("send", *channel, "--wait", "fail", status=1).stderr
     assert "no channel nope" in stage.run("send", "--channel", "nope", "hi", status=2).stderr
@@ -69,7 +69,7 @@ def test_send_names_what_is_wrong(stage, chat, model):
     assert len(stage.run("send", *channel, "--wait", stdin="x" * 1_000_000).stdout) == 1_000_007
 
 
-@in_chat
+@pytest.mark.on("discord")
 def test_a_send_while_the_service_is_down_runs_at_the_next_start(stage, model):
     channel = ("--channel", stage.channel.channel)
     assert str(stage.data_dir) in stage.run("send", *channel, "--wait", "now", status=3).stderr

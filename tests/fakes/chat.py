@@ -272,6 +272,7 @@ class FakeChat(LoopServer):
         self.by_id = {}
         self._history = {}
         self._private = {}
+        self._earlier = set()
         self._forbidden = set()
         self._faults = []
         self._windows = {}
@@ -294,7 +295,7 @@ class FakeChat(LoopServer):
         return [message for message in self.messages(place) if message.author == self.bot]
 
     def private(self, user):
-        return [message for message in list(self._private.get(user.id, ())) if not message.notice]
+        return [it for it in list(self._private.get(user.id, ())) if not it.notice and it not in self._earlier]
 
     @property
     def connections(self):
@@ -311,6 +312,12 @@ class FakeChat(LoopServer):
         lines += ["latest requests:", *(f"  {route} {status}" for route, _, status in self.requests[-15:])]
         lines += [f"refused: {route}: {reason}" for route, _, reason in self.refusals[-10:]]
         return "\n".join(lines)
+
+    @on_loop
+    def clear_records(self):
+        """Leave what has happened so far out of `requests` and `private`."""
+        self.requests.clear()
+        self._earlier.update(*self._private.values())
 
     # Faults.
 
