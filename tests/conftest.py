@@ -89,6 +89,7 @@ def shared(request, running, tmp_path_factory):
     with undo:
         if not stage.process:
             stage.start(**SHARED_SECRETS)
+            stage.chats[0].clear_records()
         failures, env = request.session.testsfailed, dict(stage.env)
         yield stage
         if failures == request.session.testsfailed and stage.env == env and is_sound(stage):
