@@ -37,7 +37,8 @@ prepare_python() {
 prepare_programs() (
     home=$root/.cache/debian
     programs='' packages=''
-    for pair in systemd-analyze:systemd mandoc:mandoc jq:jq zsh:zsh fish:fish bwrap:bubblewrap; do
+    for pair in systemd-analyze:systemd mandoc:mandoc jq:jq zsh:zsh fish:fish bwrap:bubblewrap \
+        ssh:openssh-client ssh-keygen:openssh-client sshd:openssh-server; do
         if ! command -v "${pair%:*}" >/dev/null && [ ! -x "$home/bin/${pair%:*}" ]; then
             programs="$programs ${pair%:*}" packages="$packages ${pair#*:}"
         fi
@@ -64,7 +65,7 @@ root=$(dirname "$0")/../root name=$(basename "$0")
 case $1 in --user) scope=user ;; *) scope=system ;; esac
 LD_LIBRARY_PATH=$(find "$root" -name 'lib*.so*' -printf '%h\n' | sort -u | paste -sd:) \
     SYSTEMD_UNIT_PATH=$root/usr/lib/systemd/$scope:$root/lib/systemd/$scope: \
-    exec "$(ls "$root/usr/bin/$name" "$root/bin/$name" 2>/dev/null | head -1)" "$@"
+    exec "$(ls "$root/usr/bin/$name" "$root/bin/$name" "$root/usr/sbin/$name" 2>/dev/null | head -1)" "$@"
 END
         chmod +x "$home/bin/$program"
     done

@@ -4,6 +4,7 @@ import os
 import re
 from pathlib import Path
 
+from roadie.access.disk import Disk
 from roadie.access.rules import Act
 from roadie.agents.events import ToolCall
 
@@ -19,29 +20,33 @@ _RUNS_BY_ITSELF = re.compile(
     re.IGNORECASE | re.DOTALL,
 )
 _SUBCOMMAND = re.compile(r"[a-z][a-z-]*")
+HERE = Disk()
 
 
-def is_closed(call: ToolCall, data_dir: Path) -> bool:
+def is_closed(call: ToolCall, disk: Disk) -> bool:
     """Whether a file tool would reach into the data directory, which no rule can allow."""
-    if call.kind not in ("read", "edit") or is_attachment(call, data_dir):
+    if call.kind not in ("read", "edit") or is_attachment(call, disk):
         return False
-    path = Path(os.path.realpath(call.subject))
-    return path.is_relative_to(data_dir) or (_searches(call) and data_dir.is_relative_to(path))
+    path = disk.real(call.subject)
+    return any(path.is_relative_to(it) or (_searches(call) and it.is_relative_to(path)) for it in disk.data_dirs)
 
 
-def is_attachment(call: ToolCall, data_dir: Path) -> bool:
+def is_attachment(call: ToolCall, disk: Disk) -> bool:
     """An attachment is in a folder whose name only its own session has been told."""
-    return call.kind == "read" and Path(os.path.realpath(call.subject)).parent.parent == data_dir / "files"
+    return call.kind == "read" and disk.real(call.subject).parent.parent == disk.data_dirs[0] / "files"
 
 
-def of(call: ToolCall, project: str, subfolder: str = "") -> list[Act]:
+def of(call: ToolCall, project: str, subfolder: str = "", disk: Disk = HERE) -> list[Act]:
     """Working in a `subfolder` does not hide its name from the rules that restrict."""
     match call.kind:
         case "bash":
             return _of_line(call.subject)
         case "read" | "edit":
-            paths = dict.fromkeys([os.path.realpath(call.subject), call.subject])
-            return [act for path in paths for act in _of_path(call, Path(path), project, subfolder)]
+            root, spelt = disk.root(project), Path(call.subject)
+            if spelt.is_relative_to(project):
+                spelt = root / spelt.relative_to(project)
+            paths = dict.fromkeys([disk.real(call.subject), spelt])
+            return [act for path in paths for act in _of_path(call, path, root, subfolder, disk)]
         case "web":
             return [Act("web", call.subject)]
     return [Act(call.kind, call.name)]
@@ -70,14 +75,16 @@ def _of_line(line: str) -> list[Act]:
     return acts
 
 
-def _of_path(call: ToolCall, path: Path, project: str, subfolder: str) -> list[Act]:
+def _of_path(call: ToolCall, path: Path, project: Path, subfolder: str, disk: Disk) -> list[Act]:
     is_inside = path.is_relative_to(project)
     text = str(path.relative_to(project) if is_inside else path)
-    top = len(Path(project).parts) - len(Path(subfolder).parts) if is_inside else 1
+    top = len(project.parts) - len(Path(subfolder).parts) if is_inside else 1
     tails = tuple("/".join(path.parts[start:]) for start in range(top, len(path.parts)))
-    acts = [Act(call.kind, text, (str(path),), tails, "unknown" if _searches(call) and path.is_dir() else "exact")]
+    acts = [
+        Act(call.kind, text, disk.names(path), tails, "unknown" if _searches(call) and disk.is_dir(path) else "exact")
+    ]
     if not is_inside:
-        acts.append(Act("outside", text, lookalikes=tails))
+        acts.append(Act("outside", text, disk.names(path), tails))
     if call.kind == "edit" and _RUNS_BY_ITSELF.search("/" + "/".join(path.parts[top:])):
         acts.append(Act("bash", f"(write {text})", reach="unknown"))
     return acts

@@ -14,7 +14,7 @@ from gevent.lock import Semaphore
 
 from roadie.access import budget, rules
 from roadie.access.capabilities import Capability
-from roadie.access.policy import CHOICES, DIRECT, THINKING_LEVELS, VERBOSITIES, Entry, Policies
+from roadie.access.policy import CHOICES, DIRECT, THINKING_LEVELS, VERBOSITIES, WILDCARD, Directory, Entry, Policies
 from roadie.access.yaml_reader import Value, unknown
 from roadie.errors import UsageError
 
@@ -132,9 +132,20 @@ def _load(document: Value) -> Policies:
     dm: Entry = {}
     if "dm" in sections:
         dm, origins[DIRECT] = _split(_direct(sections["dm"], projects))
+    for name, entry in (*channels.items(), (DIRECT, dm)):
+        inherited = "" if name == DIRECT else WILDCARD
+        _check_far({**channels.get(inherited, {}), **entry}, {**origins.get(inherited, {}), **origins.get(name, {})})
     notify = [_channel_key(it.tagged(), it) for it in sections["notify"].each()] if "notify" in sections else []
     roots = [it.path() for it in sections["project_roots"].each()] if "project_roots" in sections else []
     return Policies(channels, tuple(notify), dm, tuple(roots), backends, origins)
+
+
+def _check_far(entry: Entry, origins: Mapping[str, str]) -> None:
+    if entry.get("launcher") and "directory" in entry and not os.path.isabs(written := entry["directory"].written):
+        raise UsageError(
+            f"{origins['directory']}: behind a `launcher`, `directory` is an absolute path on the far side, "
+            f"and {written} is not."
+        )
 
 
 def _split(fields: Sourced) -> tuple[Entry, Mapping[str, str]]:
@@ -225,6 +236,12 @@ def _caps(scope: str, value: Value) -> tuple[budget.Cap, ...]:
     return tuple(caps)
 
 
+def _directory(value: Value) -> Directory:
+    directory = Directory(value.path())
+    directory.written = os.path.normpath(value.text())
+    return directory
+
+
 def _people(value: Value) -> tuple[str, ...]:
     people = []
     for item in value.each():
@@ -265,7 +282,7 @@ def permissions(value: Value) -> tuple[str, ...]:
 
 
 SETTINGS: dict[str, Callable[[Value], Any]] = {
-    "directory": Value.path,
+    "directory": _directory,
     "who": _people,
     "respond": lambda value: value.choice(CHOICES["respond"]),
     "threads": lambda value: value.choice(CHOICES["threads"]),

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from roadie.access import acts, rules
 from roadie.access.capabilities import GUEST, Capability
+from roadie.access.disk import Disk
 from roadie.access.gate import Denied, Grant
 from roadie.access.rules import Action
 from roadie.access.speaker import rules_for
@@ -14,20 +15,22 @@ from roadie.wording import code, one_line
 
 
 class OwnActs:
-    def __init__(self, hooks: Hooks, grant: Grant, is_sweeping: bool = False) -> None:
+    def __init__(self, hooks: Hooks, grant: Grant, disk: Disk = acts.HERE, is_sweeping: bool = False) -> None:
         """A sweep takes files that nobody has named, so it passes over secret ones even for those with `shell`."""
         self._rules = rules_for(hooks, replace(grant, capabilities=GUEST) if is_sweeping else grant)
         if Capability.SHELL in grant.capabilities and grant.may_approve and not is_sweeping:  # Typing it is approval.
             self._rules = [replace(it, action=Action.ALLOW) if it.action == Action.ASK else it for it in self._rules]
-        self._project = os.path.realpath(grant.policy.directory)
+        self._disk = disk
+        self._directory = grant.policy.directory
         self._subfolder = grant.policy.subfolder
 
     def check(self, kind: ToolKind, subject: str) -> None:
         """`subject` is a shell line, or a path from the project."""
         if kind == "bash" and rules.allows_all("bash", self._rules):
             return
-        whole = subject if kind == "bash" else os.path.normpath(os.path.join(self._project, subject))
-        for act in acts.of(ToolCall("", kind, kind, whole), self._project, self._subfolder):
+        project = self._directory if kind == "bash" else str(self._disk.real(self._directory))
+        whole = subject if kind == "bash" else os.path.normpath(os.path.join(project, subject))
+        for act in acts.of(ToolCall("", kind, kind, whole), project, self._subfolder, self._disk):
             rule = rules.decide(act, self._rules)
             if rule.action != Action.ALLOW:
                 verb = "denies" if rule.action == Action.DENY else "needs an approval for"

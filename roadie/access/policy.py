@@ -33,6 +33,12 @@ CHOICES = {
 _LISTS = ("who", "approvers", "permissions", "capabilities", "backend", "fallback", "launcher", "flags")
 
 
+class Directory(str):
+    """A directory as this machine resolves it. A launcher, which another entry may bring, needs it as written."""
+
+    written: str
+
+
 class Folder(NamedTuple):
     """Where a thread works instead of its project's directory."""
 
@@ -85,6 +91,10 @@ class Policy:
     folder: Folder | None = None
     """Set by the gate in a thread that has one. `directory` is then its path."""
 
+    def __post_init__(self) -> None:
+        if isinstance(found := self.directory, Directory):
+            object.__setattr__(self, "directory", found.written if self.launcher else str(found))
+
     @property
     def root(self) -> str:
         """The project's own directory."""
@@ -100,7 +110,9 @@ class Policy:
 
     def within(self, folder: Folder | None) -> "Policy":
         """A folder counts only while the channel is bound to the project that it was chosen in."""
-        return replace(self, directory=folder.path, folder=folder) if folder and folder.project == self.root else self
+        if folder and folder.project == self.root and not self.launcher:
+            return replace(self, directory=folder.path, folder=folder)
+        return self
 
     @property
     def is_answered(self) -> bool:
@@ -150,8 +162,11 @@ class Policies:
 
     def projects(self) -> list[Policy]:
         """One policy for each directory that is answered in."""
-        policies = (Policy(**{**self.channels.get(WILDCARD, {}), **entry}) for entry in self.channels.values())
-        return list({policy.directory: policy for policy in policies if policy.is_answered}.values())
+        return list({(it.launcher, it.directory): it for it in self._of_channels() if it.is_answered}.values())
+
+    def answered(self) -> list[Policy]:
+        """What each entry comes to with the wildcard alone, and what `dm` does."""
+        return [policy for policy in (*self._of_channels(), Policy(**self.dm)) if policy.is_answered]
 
     def resolve(self, place: Place, channel: Channel, wildcard_applies: bool, if_bound_to: str = "") -> Policy | None:
         """None: do not answer. `if_bound_to` asks what the policy would be with that binding."""
@@ -175,6 +190,9 @@ class Policies:
         keys = self.keys_for(place, channel, wildcard_applies)
         entries = {DIRECT: self.dm} if channel.is_direct else {key: self.channels[key] for key in keys}
         return {name: (value, self.origins[key][name]) for key, it in entries.items() for name, value in it.items()}
+
+    def _of_channels(self) -> list[Policy]:
+        return [Policy(**{**self.channels.get(WILDCARD, {}), **entry}) for entry in self.channels.values()]
 
     def _direct(self) -> Policy | None:
         """It inherits nothing, and ranks and roles belong to a server or a workspace, so they admit nobody here."""
@@ -202,4 +220,5 @@ def checked(result: Policy | Mapping[str, Any], base: Policy | None) -> Policy:
     for name, choices in CHOICES.items():
         if getattr(policy, name) not in (*choices, getattr(Policy(), name)):
             raise ValueError(f"{name} cannot be {getattr(policy, name)!r}")
-    return replace(policy, directory=policy.directory and os.path.realpath(policy.directory), **changes)
+    is_here = policy.directory and not changes["launcher"]
+    return replace(policy, directory=os.path.realpath(policy.directory) if is_here else policy.directory, **changes)

@@ -10,7 +10,7 @@ from typing import IO, Any
 
 import gevent
 
-from roadie.agents.backend import AgentError
+from roadie.agents.backend import AgentError, Sandbox
 from roadie.agents.child import Child
 from roadie.agents.far import scripts
 from roadie.agents.far.connection import PIECE_BYTES, Connection, Disconnected, Sink, last_words, name_of
@@ -22,6 +22,10 @@ TIMEOUT_S = 60
 SLOWEST_BYTES_PER_S = 50_000
 OUTPUT_BYTES = 64 << 20
 ATTACHMENT_DAYS = 30
+NO_SANDBOX = (
+    "This channel needs the sandbox, by its `sandbox` key or because people's own credentials are in use, and the "
+    "sandbox does not reach behind a `launcher`. If the far side is confined enough, give the channel `sandbox: false`."
+)
 
 _pools: dict[tuple[tuple[str, ...], ProcessLedger], Pool] = {}
 
@@ -65,6 +69,8 @@ class Launcher:
         return FarChild(connection, self, self._pool, tag, self._ledger, on_record, on_exit)
 
     def require(self, directory: str, program: str = "sh") -> None:
+        if directory and not os.path.isabs(directory):
+            raise AgentError(f"Behind a launcher, `directory` must be an absolute path, and {directory} is not.")
         found = self.ask(
             '[ -d "$1" ] || echo directory; command -v "$2" >/dev/null || echo program', directory or "/", program
         )
@@ -78,7 +84,7 @@ class Launcher:
 
     def run(self, command: Sequence[str], stdin: bytes = b"") -> bytes:
         """A short command's output. Raises `AgentError` if it fails."""
-        return self._checked(command[0], partial(self.call, command, "", {}), io.BytesIO(stdin), None)
+        return self._checked(command[0], partial(self.call, command, "", {}), io.BytesIO(stdin))
 
     def call(
         self,
@@ -98,8 +104,8 @@ class Launcher:
         with self._pool.lend(scripts.finite(program, tag, size), tag) as connection:
             return connection.finish(_pieces(stdin, size), on_output, on_errors or on_output)
 
-    def ask(self, script: str, *arguments: str, stdin: IO[bytes] | None = None, sink: Sink | None = None) -> bytes:
-        """As `run`, but quicker, for a script of Roadie's own that ends by itself. A `sink` takes the output."""
+    def ask(self, script: str, *arguments: str, stdin: IO[bytes] | None = None) -> bytes:
+        """As `run`, but quicker, for a script of Roadie's own that ends by itself."""
         body = f"{scripts.line(['set', '--', *arguments])}; {script}\n"
 
         def call(stdin: IO[bytes] | None, on_output: Sink, on_errors: Sink) -> int:
@@ -108,7 +114,7 @@ class Launcher:
             with self._pool.lend(fed if size else f"({body}) </dev/null") as connection:
                 return connection.finish(_pieces(stdin, size), on_output, on_errors)
 
-        return self._checked("A command", call, stdin, sink)
+        return self._checked("A command", call, stdin)
 
     def put(self, local: str, far: str) -> None:
         """Copy a file over, unless it is there. It appears under its name only when it is whole."""
@@ -136,7 +142,7 @@ class Launcher:
         self._pool.close_idle()
 
     def _checked(
-        self, what: str, call: Callable[[IO[bytes] | None, Sink, Sink], int], stdin: IO[bytes] | None, sink: Sink | None
+        self, what: str, call: Callable[[IO[bytes] | None, Sink, Sink], int], stdin: IO[bytes] | None
     ) -> bytes:
         output, errors = bytearray(), bytearray()
         timeout_s = TIMEOUT_S + _size(stdin) / SLOWEST_BYTES_PER_S
@@ -147,9 +153,8 @@ class Launcher:
                 raise AgentError(f"{what} behind {self.name} printed over {OUTPUT_BYTES >> 20} MiB.")
             kept += piece
 
-        # What goes to a sink may be of any size. A dead connection ends it, or the caller does.
-        with gevent.Timeout(None if sink else timeout_s, silence):
-            status = call(stdin, sink or partial(keep, output), partial(keep, errors))
+        with gevent.Timeout(timeout_s, silence):
+            status = call(stdin, partial(keep, output), partial(keep, errors))
         if status:
             raise AgentError(f"{what} failed behind {self.name}: {last_words(errors) or f'exit status {status}'}")
         return bytes(output)
@@ -170,21 +175,35 @@ class FarChild(Child):
     ) -> None:
         self._launcher = launcher
         self._tag = tag
+        self._is_lost = False
 
         def exited(ending: str) -> None:
+            self._is_lost = True
             if connection.process.returncode:
                 pool.strays.add(tag)
             on_exit(f"behind {launcher.name} {ending}")
 
         self._attend(connection.process, ledger, on_record, exited)
 
-    def stop_sessions(self, leaders: Iterable[int]) -> None:
-        """Kill these of the program's process sessions, by their pids on the far side. Raises `AgentError`."""
-        if leaders := list(leaders):
-            self._launcher.ask(scripts.sweep(self._tag, leaders))
+    def label(self, name: str) -> dict[str, str]:
+        """Variables by which `stop_work` finds what a tool shell has started, even if that has detached."""
+        return {scripts.TAG: f"{self._tag}-{name}-"}
+
+    def stop_work(self, labels: Iterable[str], leaders: Iterable[int] = ()) -> None:
+        """Kill what has these labels, and these process sessions by their pids there. Raises `AgentError`."""
+        sweeps = [scripts.sweep(self.label(name)[scripts.TAG]) for name in labels]
+        sweeps += [scripts.sweep(self._tag, leaders)] if (leaders := list(leaders)) else []
+        if sweeps and not self._is_lost:
+            self._launcher.ask("; ".join(sweeps))
 
     def _ask_to_end(self) -> None:
         self._outgoing.put(StopIteration)  # type: ignore[arg-type]
+
+
+def refuse_sandbox(sandbox: Sandbox | None) -> None:
+    """For whatever is to run behind a launcher."""
+    if sandbox:
+        raise AgentError(NO_SANDBOX)
 
 
 def _size(file: IO[bytes] | None) -> int:

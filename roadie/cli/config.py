@@ -61,7 +61,7 @@ def _check(arguments: Arguments) -> None:
 
     path = Path(arguments["FILE"]).absolute() if arguments["FILE"] else _configuring.file_in_use(arguments)
     policies = channel_file.load(path)
-    directories = {entry.get("directory", "/") for entry in (*policies.channels.values(), policies.dm)}
+    directories = {policy.directory for policy in policies.answered() if not policy.launcher}
     missing = sorted(it for it in directories.union(policies.project_roots) if not os.path.isdir(it))
     for caution in (*policies.cautions(), *(f"{directory} is not a directory" for directory in missing)):
         note(f"warning: {printable(caution)}")

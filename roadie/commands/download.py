@@ -21,10 +21,8 @@ def register(roadie: Roadie) -> None:
 def _download(call: Call) -> Answer:
     roadie, folder = call.roadie, call.argument.strip("\"'“”`")
     grant = roadie.gate.check(call.actor, call.place, Capability.SHELL)
-    workspace, check = (
-        Workspace(roadie.workshop, grant.policy.directory),
-        partial(OwnActs(roadie.workshop.hooks, grant).check, "edit"),
-    )
+    workspace = Workspace.of(roadie.workshop, grant.policy)
+    check = partial(OwnActs(roadie.workshop.hooks, grant, workspace.disk).check, "edit")
     off_loop(workspace.resolve, folder)
     if not (files := call.files or roadie.database.run(partial(_earlier_files, call))):
         raise UsageError("I have no attachment to save. Attach one to the command.")

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from gevent.event import Event
 
-from roadie.agents.backend import AgentCommand, Backend, SessionSpec
+from roadie.agents.backend import AgentCommand, Backend, Glance, SessionSpec
 from roadie.chat.types import Place
 from roadie.errors import RoadieError
 from roadie.sessions.context import Workshop
@@ -42,7 +42,7 @@ class Listings:
 
     def read(self, project: SessionSpec) -> tuple[tuple[AgentCommand, ...], bool]:
         """The commands, and whether the agent has confirmed them since the files last changed."""
-        glance = self._backend.glance(project.directory)
+        glance = self._glance(project)
         if not glance.version:
             return (), True
         if project not in self._known:
@@ -62,11 +62,15 @@ class Listings:
 
     def renew(self, project: SessionSpec, oldest_s: float = OLDEST_S) -> None:
         if (known := self._known.get(project)) and time.time() - known.asked_at > oldest_s:
-            self._ask_soon(project, self._backend.glance(project.directory).version)
+            self._ask_soon(project, self._glance(project).version)
 
     def offered(self, project: SessionSpec) -> tuple[AgentCommand, ...]:
         """Ask now, for all but the MCP prompts."""
         return self._backend.offer(project).commands
+
+    def _glance(self, project: SessionSpec) -> Glance:
+        """Behind a launcher there is no quick look, so the agent is asked once, and again by `renew`."""
+        return Glance("far") if project.launcher else self._backend.glance(project.directory)
 
     def _ask_soon(self, project: SessionSpec, version: str) -> None:
         if project not in self._asking:
@@ -90,6 +94,8 @@ class Listings:
             self._on_change()
         except (RoadieError, OSError) as error:
             log.warning("could not list the commands of %s: %s", project.directory, error)
+            if project.launcher:  # Or each message would knock at a host that is down.
+                self._known[project] = Listing(version, earlier.commands)
         finally:
             self._asking.pop(project).set()
 
@@ -101,5 +107,6 @@ class Listings:
             return Listing()
 
     def _file(self, project: SessionSpec) -> Path:
-        name = hashlib.sha256(os.fsencode(f"{project.directory} {project.trust} {project.sandbox}")).hexdigest()[:16]
+        key = " ".join([*project.launcher, f"{project.directory} {project.trust} {project.sandbox}"])
+        name = hashlib.sha256(os.fsencode(key)).hexdigest()[:16]
         return self._workshop.data_dir / "commands" / f"{self._backend.id}-{name}.json"

@@ -41,8 +41,8 @@ def _name(roadie: Roadie, context: TurnContext) -> None:
     chosen = workshop.title_model if backend == default_backend(workshop) else ""
     model = chosen or (turn.view.progress.model if turn else session.last_model)
     spec, task = SessionSpec(context.directory, INSTRUCTIONS, model), workshop.redact(context.text)[:MOST_CHARACTERS]
-    if conversation.spec:
-        spec = replace(spec, sandbox=conversation.spec.sandbox)  # The turn's own process then serves it.
+    if conversation.spec:  # The turn's own process then serves it.
+        spec = replace(spec, sandbox=conversation.spec.sandbox, launcher=conversation.spec.launcher)
     spec, router = conversation.payer.adapt(spec), partial(conversation.payer.route, is_aside=True)
     try:
         spender = Spender(session, roadie.gate.check(context.actor, session.place), context.turn_id)

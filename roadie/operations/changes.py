@@ -27,7 +27,7 @@ class Changes:
         self.shown: list[str] = []
         self.left_out: list[str] = []
         self._workspace = Workspace.of(workshop, grant.policy)
-        self._acts = OwnActs(workshop.hooks, grant, is_sweeping=True)
+        self._acts = OwnActs(workshop.hooks, grant, self._workspace.disk, is_sweeping=True)
         self._settings = {"core.fsmonitor": "false", "core.hooksPath": os.devnull, "core.quotePath": "false"}
 
     def patch(self) -> str:
@@ -66,6 +66,7 @@ class Changes:
 
     def _permitted(self, names: Sequence[str]) -> list[str]:
         permitted = []
+        self._workspace.look_ahead(names)
         for name in names:
             try:
                 self._workspace.resolve(name)

@@ -9,6 +9,7 @@ from roadie import limits
 from roadie.access.gate import Denied, Grant
 from roadie.access.own_acts import OwnActs
 from roadie.agents.events import ToolCall
+from roadie.agents.far.connection import Disconnected
 from roadie.chat.types import Content, Place
 from roadie.errors import RoadieError, UsageError
 from roadie.plugin import Roadie
@@ -36,11 +37,11 @@ class Selection:
 
 def select(roadie: Roadie, grant: Grant, patterns: Sequence[str]) -> Selection:
     """A named file that the person may not have is an error. One in a folder or a glob is left out."""
-    workspace = Workspace(roadie.workshop, grant.policy.directory)
+    workspace = Workspace.of(roadie.workshop, grant.policy)
     selection, named, swept = (
         Selection(workspace),
-        OwnActs(roadie.workshop.hooks, grant),
-        OwnActs(roadie.workshop.hooks, grant, is_sweeping=True),
+        OwnActs(roadie.workshop.hooks, grant, workspace.disk),
+        OwnActs(roadie.workshop.hooks, grant, workspace.disk, is_sweeping=True),
     )
 
     def add(pattern: str) -> None:
@@ -54,10 +55,13 @@ def select(roadie: Roadie, grant: Grant, patterns: Sequence[str]) -> Selection:
             selection.folders.append(str(workspace.resolve(pattern)))
         if not (names := workspace.find(pattern)):
             raise Missing(f"No file in the project fits {shown(pattern)}.")
+        workspace.look_ahead(names)
         for name in names:
             try:
                 swept.check("read", name)
                 selection.stamps[name] = workspace.stamp(name)
+            except Disconnected:
+                raise
             except (RoadieError, OSError):
                 selection.left_out.append(name)
 
@@ -108,7 +112,7 @@ def send_for_agent(roadie: Roadie, turn: Turn, names: Sequence[str], callers: tu
     """Each file counts as a read in that turn, so the rules may deny it or ask."""
     if not 0 < len(names) <= limits.FILES:
         raise UsageError(f"Name from 1 to {limits.FILES} files.")
-    workspace, place = Workspace(roadie.workshop, turn.spec.directory), turn.session.place
+    workspace, place = Workspace.of(roadie.workshop, turn.grants[0].policy), turn.session.place
     for name in names:
         off_loop(workspace.stamp, name)
         call = ToolCall("", "upload", "read", os.path.normpath(workspace.root / name))

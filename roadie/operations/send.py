@@ -222,7 +222,7 @@ def _attributed(roadie: Roadie, actor: Actor, place: Place, user: str) -> Actor:
 
 
 def _in_folder(roadie: Roadie, grant: Grant, name: str) -> Grant:
-    folder = folders.choose(roadie.workshop, grant.policy.root, name)
+    folder = folders.choose(roadie.workshop, grant.policy, name)
     if grant.place.thread and folder != grant.policy.folder:
         raise UsageError(f"That conversation keeps its directory, {grant.policy.directory}. --cwd is for a new thread.")
     policy = grant.policy.within(folder)

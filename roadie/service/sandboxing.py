@@ -42,7 +42,7 @@ def require(settings: Settings, policies: Policies, holds_tokens: bool = False) 
     """Raises `UsageError` unless each project that needs the sandbox can have it. Returns how many do."""
     wildcard = policies.channels.get(WILDCARD, {})
     entries = [{**wildcard, **entry} for entry in policies.channels.values()] + [policies.dm] * bool(policies.dm)
-    answered = (entry for entry in entries if entry.get("respond") != "never")
+    answered = (entry for entry in entries if entry.get("respond") != "never" and not entry.get("launcher"))
     by_default = settings.has_personal_credentials or holds_tokens
     directories = {it.get("directory") for it in answered if it.get("sandbox", by_default)}
     if directories:

@@ -7,15 +7,18 @@ import os
 from functools import partial
 from pathlib import Path
 
-from roadie.access.policy import Folder
+from roadie.access.policy import Folder, Policy
 from roadie.errors import UsageError
 from roadie.sessions.context import Workshop
 from roadie.sessions.workspace import Workspace, shown
 from roadie.store.models import Session, ThreadFolder
 
 
-def choose(workshop: Workshop, project: str, name: str) -> Folder | None:
+def choose(workshop: Workshop, policy: Policy, name: str) -> Folder | None:
     """None for the project's directory itself. Links and `..` are resolved first."""
+    if policy.launcher:
+        raise UsageError("--cwd is not available in a project that has a `launcher`.")
+    project = policy.root
     if not name.isprintable():
         raise UsageError(f"{shown(name)} is not the name of a directory.")
     root, path = Path(os.path.realpath(project)), Path(os.path.realpath(os.path.join(project, name)))

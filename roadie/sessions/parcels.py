@@ -75,7 +75,7 @@ class Parcel:
 
     def _copy(self, workspace: Workspace, name: str, upload: Upload) -> int:
         with workspace.read(name) as source, open(upload.path, "xb") as copy:
-            self._check_size(name, os.fstat(source.fileno()).st_size)
+            self._check_size(name, workspace.status(source).st_size)
             copy.writelines(self._pieces(name, source, lambda: self._check_size(name, source.tell())))
             return copy.tell()
 
@@ -87,8 +87,8 @@ class Parcel:
                 archive.setpassword(password.encode())
                 for name in names:
                     with workspace.read(name) as source:
-                        found = os.fstat(source.fileno())
-                        changed = max(time.localtime(found.st_mtime)[:6], (1980, 1, 1, 0, 0, 0))
+                        found = workspace.status(source)
+                        changed = max(time.localtime(found.st_mtime_ns // 10**9)[:6], (1980, 1, 1, 0, 0, 0))
                         entry = archive.zipinfo_cls(name.encode(errors="replace").decode(), changed)
                         entry.compress_type, entry.file_size = pyzipper.ZIP_DEFLATED, found.st_size
                         entry.external_attr = found.st_mode << 16

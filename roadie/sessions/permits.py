@@ -13,6 +13,7 @@ from roadie.chat.types import Upload
 from roadie.errors import RoadieError
 from roadie.sessions.context import Workshop
 from roadie.sessions.requests import Answer, Ask
+from roadie.sessions.workspace import Workspace
 from roadie.store.models import Session
 from roadie.wording import clip, code, fenced, literal, one_line, printable
 
@@ -29,7 +30,7 @@ class Permits:
 
     def refusal(self, call: ToolCall, grants: Sequence[Grant], agents_rules: Sequence[tuple[str, ...]]) -> str:
         """Why the call may not run; empty if it may. `agents_rules` has those of the turn's agent and each subagent."""
-        if call.kind == "bridge" or acts.is_attachment(call, self._workshop.data_dir):
+        if call.kind == "bridge":
             return ""
         judge = partial(self._judge, call, grants, agents_rules)
         try:
@@ -51,7 +52,11 @@ class Permits:
 
     def _judge(self, call: ToolCall, grants: Sequence[Grant], agents_rules: Sequence[tuple[str, ...]]) -> list[str]:
         """The scopes that need a person's leave. Raises `RoadieError` if the call is denied."""
-        if acts.is_closed(call, self._workshop.data_dir):
+        policy = grants[0].policy
+        disk = Workspace.of(self._workshop, policy).disk
+        if acts.is_attachment(call, disk):
+            return []
+        if acts.is_closed(call, disk):
             raise RoadieError("Roadie's data directory is closed to file tools.")
         current = [self._workshop.gate.check(actor, self._session.place) for actor in {it.actor for it in grants}]
         # The call is also judged as if there were no agent rules, so that these never give a speaker more.
@@ -61,7 +66,7 @@ class Permits:
         if call.kind == "bash" and all(rules.allows_all("bash", rule_set) for rule_set in rule_sets):
             return []
         scopes = []
-        for act in acts.of(call, grants[0].policy.directory, grants[0].policy.subfolder):
+        for act in acts.of(call, policy.directory, policy.subfolder, disk):
             rule = max((rules.decide(act, rule_set) for rule_set in rule_sets), key=lambda rule: rule.action)
             if rule.action == Action.DENY:
                 raise RoadieError(f"The {rule.source} rule `{rule}` denies this. Do not try it another way.")

@@ -15,6 +15,7 @@ from gevent.queue import Queue
 from roadie.access.gate import Grant, Unverified
 from roadie.agents import events
 from roadie.agents.backend import AgentSession, SessionSpec, Verdict
+from roadie.agents.launcher import refuse_sandbox
 from roadie.agents.routing import ModelRequest, Route
 from roadie.chat.types import Button, Content
 from roadie.errors import RoadieError
@@ -29,6 +30,7 @@ from roadie.sessions.profiles import Profile, instructions_for, spec_for
 from roadie.sessions.requests import Ask
 from roadie.sessions.sections import SessionContext
 from roadie.sessions.tools import BridgeTool, ToolUse
+from roadie.sessions.workspace import sandbox_of
 from roadie.store.models import Kind, Line, Message, Outcome, Session
 from roadie.wording import literal
 
@@ -196,6 +198,8 @@ class Seat:
         workshop, policy, session, known = self.workshop, grant.policy, self.session, self._instructions
         if problem := profile.problem or unjudged_refusal(workshop, backend, grant, profile.permissions, session.id):
             raise RoadieError(problem)
+        if policy.launcher:
+            refuse_sandbox(sandbox_of(policy))
         if policy.sandbox and not workshop.backends[backend].can_sandbox:
             raise RoadieError(f"The {backend} backend cannot run in the sandbox, which this channel needs.")
         where = (session.id, session.platform, session.channel, session.thread)

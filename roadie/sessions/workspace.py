@@ -1,12 +1,13 @@
-"""The one way to a project's files: run, read and write. A project on another machine would need only this anew."""
+"""The one way to a project's files: run, read and write. `FarWorkspace` is the same behind a launcher."""
 
 import contextlib
 import itertools
 import os
 import shutil
 import stat
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import IO, Any, BinaryIO, TypeVar
 
@@ -14,10 +15,13 @@ import gevent
 from gevent import subprocess
 from gevent.event import Event
 
+from roadie.access.disk import Disk
 from roadie.access.policy import Policy
 from roadie.agents.backend import Sandbox
+from roadie.agents.launcher import Launcher
 from roadie.errors import RoadieError, UsageError
 from roadie.sessions.context import Workshop
+from roadie.sessions.far_disk import Status
 from roadie.wording import code, duration, one_line
 
 Result = TypeVar("Result")
@@ -57,14 +61,24 @@ class Workspace:
     """Names are relative to the project, or absolute. All but `run` block: call them through `off_loop`."""
 
     def __init__(self, workshop: Workshop, directory: str, sandbox: Sandbox | None = None) -> None:
-        self.root = Path(os.path.realpath(directory))
+        self.disk = Disk(workshop.data_dir)
+        self._directory = directory
         self._workshop = workshop
         self._sandbox = sandbox
 
     @classmethod
     def of(cls, workshop: Workshop, policy: Policy) -> "Workspace":
         """For a grant's policy. Whatever is run for a person is run in one of these, and so in their sandbox."""
-        return cls(workshop, policy.directory, sandbox_of(policy))
+        if not policy.launcher:
+            return cls(workshop, policy.directory, sandbox_of(policy))
+        from roadie.sessions.far_workspace import FarWorkspace
+
+        launcher = Launcher(policy.launcher, workshop.environment, workshop.ledger)
+        return FarWorkspace(workshop, policy.directory, launcher, sandbox_of(policy))
+
+    @cached_property
+    def root(self) -> Path:
+        return self.disk.real(self._directory)
 
     def run(
         self,
@@ -101,16 +115,15 @@ class Workspace:
             ledger.stop(ledger.forget_finished([process.pid]))
             gevent.joinall([endings[0], *readers], timeout=1)
             gevent.killall(readers)
-        cut = "" if is_in_time else f"Killed after {duration(timeout_s)}"
-        cut = f"Cut off at {OUTPUT_BYTES >> 20} MiB of output" if is_full.is_set() else cut
+        cut = cut_reason(is_full.is_set(), bool(is_in_time), timeout_s)
         return Finished(bytes(output), bytes(errors), process.returncode or 0, cut)
 
     def resolve(self, name: str) -> Path:
         """Where a name really leads. Raises `UsageError` unless that is among the project's own files."""
         if "\0" in name:
             raise UsageError(f"{shown(name)} is not a file name.")
-        path = Path(os.path.realpath(self.root / name))
-        if path.is_relative_to(self._workshop.data_dir):
+        path = self.disk.real(self.root / name)
+        if any(map(path.is_relative_to, self.disk.data_dirs)):
             raise UsageError(f"{shown(name)} is in Roadie's data directory, which is closed.")
         if not path.is_relative_to(self.root):
             raise UsageError(f"{shown(name)} leads outside the project.")
@@ -119,25 +132,29 @@ class Workspace:
         return path
 
     def is_file(self, name: str) -> bool:
-        return self.resolve(name).is_file()
+        return self.disk.is_file(self.resolve(name))
 
     def is_folder(self, name: str) -> bool:
-        return self.resolve(name).is_dir()
+        return self.disk.is_dir(self.resolve(name))
 
     def stamp(self, name: str) -> tuple[int, int]:
         """Differs once the file has changed."""
         with self.read(name) as file:
-            found = os.fstat(file.fileno())
+            found = self.status(file)
         return found.st_mtime_ns, found.st_size
+
+    def status(self, file: BinaryIO) -> os.stat_result | Status:
+        """Of a file from `read`."""
+        return os.fstat(file.fileno())
+
+    def look_ahead(self, names: Iterable[str]) -> None:
+        """These are about to be used one by one."""
 
     def find(self, pattern: str) -> list[str]:
         """The files in a folder or that fit a glob, without the clutter that the pattern does not name."""
         path = self.resolve(pattern)
-        parts = path.relative_to(self.root).parts
         try:
-            matches = [path] if path.exists() else self.root.glob("/".join(parts))
-            wanted = (it for it in matches if not CLUTTER.intersection(it.relative_to(self.root).parts) - set(parts))
-            files = list(itertools.islice(itertools.chain.from_iterable(map(self._walk, wanted)), MOST_FILES + 1))
+            files = list(itertools.islice(self._matches(path), MOST_FILES + 1))
         except ValueError:
             raise UsageError(f"In {shown(pattern)}, `**` must be a whole part of the path.") from None
         if len(files) > MOST_FILES:
@@ -166,10 +183,14 @@ class Workspace:
         wanted = self.resolve(os.path.dirname(name)) / os.path.basename(name)
         path, number = wanted, 1
         check(str(path))
-        while os.path.lexists(path):
+        while self.disk.is_taken(path):
             number += 1
             path = wanted.with_stem(f"{wanted.stem}-{number}")
         check(str(path))
+        self._create(path, content)
+        return str(path.relative_to(self.root))
+
+    def _create(self, path: Path, content: BinaryIO) -> None:
         path.parent.mkdir(parents=True, exist_ok=True)
         with path.open("xb") as file:
             try:
@@ -178,7 +199,12 @@ class Workspace:
             except OSError:
                 path.unlink()
                 raise
-        return str(path.relative_to(self.root))
+
+    def _matches(self, path: Path) -> Iterator[Path]:
+        parts = path.relative_to(self.root).parts
+        for match in [path] if path.exists() else self.root.glob("/".join(parts)):
+            if not CLUTTER.intersection(match.relative_to(self.root).parts) - set(parts):
+                yield from self._walk(match)
 
     def _walk(self, path: Path) -> Iterator[Path]:
         if path.is_symlink() or not path.is_dir():
@@ -187,6 +213,12 @@ class Workspace:
             for child in path.iterdir():
                 if child.name not in CLUTTER:
                     yield from self._walk(child)
+
+
+def cut_reason(is_full: bool, is_in_time: bool, timeout_s: float) -> str:
+    if is_full:
+        return f"Cut off at {OUTPUT_BYTES >> 20} MiB of output"
+    return "" if is_in_time else f"Killed after {duration(timeout_s)}"
 
 
 def sandbox_of(policy: Policy) -> Sandbox | None:

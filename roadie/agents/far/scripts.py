@@ -53,7 +53,7 @@ sweep() {
 
 
 def sweep(tag: str, leaders: Iterable[int] = ()) -> str:
-    return f"sweep {tag} '' '{' '.join(str(int(pid)) for pid in leaders)}'"
+    return f"sweep {shlex.quote(tag)} '' '{' '.join(str(int(pid)) for pid in leaders)}'"
 
 
 def line(command: Sequence[str]) -> str:

@@ -2,7 +2,8 @@
 
 import os
 import time
-from collections import Counter
+from collections import Counter, defaultdict
+from collections.abc import Callable
 from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import partial
@@ -27,8 +28,9 @@ from roadie.agents.backend import (
     SessionSpec,
     Supervisor,
 )
+from roadie.agents.launcher import Launcher, refuse_sandbox
 from roadie.agents.logins import Guide, Provider
-from roadie.agents.pi import cell, logins, program, resources, routing, session_files
+from roadie.agents.pi import cell, far, logins, program, resources, routing, session_files
 from roadie.agents.pi.errand import Errand
 from roadie.agents.pi.host import Host, HostSettings
 from roadie.agents.pi.session import PiSession
@@ -62,6 +64,7 @@ class _Purpose(NamedTuple):
     """Empty without an owner or a sandbox: there is then nothing to keep apart."""
     sandbox: Sandbox | None = None
     settings_version: int = 0
+    launcher: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -90,6 +93,7 @@ class Pi(Backend):
         self._crashes: Counter[str] = Counter()
         self._warned: set[str] = set()
         self._starting = BoundedSemaphore(os.cpu_count() or 1)
+        self._starting_far: defaultdict[tuple[str, ...], BoundedSemaphore] = defaultdict(BoundedSemaphore)
         self._greenlets = Group()
         # Pi takes longer to start than the rest of Roadie, so it starts first.
         self._first_host = self._new_host(_Purpose())
@@ -105,7 +109,7 @@ class Pi(Backend):
         self._greenlets.spawn(self._reclaim)
 
     def open(self, spec: SessionSpec, native_id: str, supervisor: Supervisor) -> AgentSession:
-        if not os.path.isdir(spec.directory):
+        if not (spec.launcher or os.path.isdir(spec.directory)):
             raise AgentError(
                 f"The project directory {spec.directory} does not exist. Create it, or correct the channel file."
             )
@@ -117,13 +121,15 @@ class Pi(Backend):
             raise AgentError(self._login_help(session))
         self._sessions[session.native_id] = session
         session.attach(supervisor)
-        for warning in _warnings(session):
+        for warning in _warnings(session, self._has_own_code):
             if warning not in self._warned:
                 self._warned.add(warning)
                 supervisor.report(events.Notice(warning))
         return session
 
     def prepare(self, spec: SessionSpec) -> str:
+        if spec.launcher:  # There is no quick way to tell that a spare is still fresh.
+            return ""
         # With one session to a host, a spare would cost a whole process.
         if self._settings.sessions_per_host == 1 or not os.path.isdir(spec.directory) or spec in self._preparing:
             return ""
@@ -153,19 +159,23 @@ class Pi(Backend):
         return resources.glance(directory, self._agent_dir)
 
     def mcp_servers(self, spec: SessionSpec) -> list[McpServer]:
-        if not any(os.path.exists(f"{folder}/mcp.json") for folder in (self._agent_dir, f"{spec.directory}/.pi")):
+        folders = (self._agent_dir, f"{spec.directory}/.pi")
+        if not (spec.launcher or any(os.path.exists(f"{folder}/mcp.json") for folder in folders)):
             return []
         with closing(self._open(spec, "")) as session:
             return session.mcp_servers()
 
     def fork(self, spec: SessionSpec, native_id: str, point: str) -> str:
+        if native_id.startswith(far.PREFIX) != bool(spec.launcher):
+            return ""
         host = self._host_for(spec)
         source, folder = self._bring(spec, native_id, f"{os.urandom(8).hex()}.source")
         try:
             forking = host.begin("fork", file=source, cwd=spec.directory, sessionDir=folder, point=point)
-            return _confined(spec, str(forking.outcome().get("file", "")), folder)
+            copy = _confined(spec, str(forking.outcome().get("file", "")), folder)
+            return far.PREFIX + copy if spec.launcher and copy else copy
         finally:
-            if source != native_id:
+            if source != native_id and not spec.launcher:
                 Path(source).unlink(missing_ok=True)
 
     def complete(
@@ -192,22 +202,28 @@ class Pi(Backend):
         gevent.joinall([gevent.spawn(host.stop) for host in self._hosts])
 
     def _open(self, spec: SessionSpec, native_id: str, supervisor: Supervisor | None = None) -> PiSession:
+        if launcher := self._launcher(spec.launcher):
+            launcher.require(spec.directory, far.PROGRAM)
         if self._crashes[native_id] >= CRASHES_BEFORE_ISOLATION:
             reserved_for = native_id
         else:
-            reserved_for = spec.directory if spec.trust is not False and _has_own_code(spec.directory) else ""
+            reserved_for = spec.directory if spec.trust is not False and self._has_own_code(spec) else ""
         resolved = replace(spec, model=spec.model or self._settings.default_model)
-        version = partial(self._commands_version, spec.directory)
+        version = partial(
+            partial(far.commands_version, launcher) if launcher else self._commands_version, spec.directory
+        )
         purpose = self._purpose(spec, reserved_for)
         native_id, folder = self._bring(spec, native_id, os.path.basename(native_id))
         if host := self._host_with_room(purpose):
             session = PiSession(host, resolved, version)
         else:
-            with self._starting:  # Starting many processes at once would stall every thread.
+            # Starting many processes at once would stall every thread. A slow launcher holds up only its own.
+            with self._starting_far[spec.launcher] if launcher else self._starting:
                 host = self._host_with_room(purpose) or self._new_host(purpose)
                 session = PiSession(host, resolved, version)
                 try:
-                    host.greet()
+                    if () < program.parse_version(host.greet()) < program.OLDEST and launcher:
+                        raise AgentError(f"The Pi behind {launcher.name} is {host.version}. Install 1.0 or newer.")
                 except BaseException:
                     session.close()
                     raise
@@ -223,12 +239,23 @@ class Pi(Backend):
         return session
 
     def _purpose(self, spec: SessionSpec, reserved_for: str) -> _Purpose:
+        if spec.launcher:
+            refuse_sandbox(spec.sandbox)
         project = spec.directory if spec.sandbox or spec.owner else ""
         version = cell.version(Path(self._agent_dir)) if spec.sandbox else 0
-        return _Purpose(reserved_for, spec.owner, project, spec.sandbox, version)
+        return _Purpose(reserved_for, spec.owner, project, spec.sandbox, version, spec.launcher)
+
+    def _launcher(self, words: tuple[str, ...]) -> Launcher | None:
+        return Launcher(words, self._settings.host.environment, self._settings.host.ledger) if words else None
+
+    def _has_own_code(self, spec: SessionSpec) -> bool:
+        paths, launcher = [f"{spec.directory}/{name}" for name in PROJECT_CODE], self._launcher(spec.launcher)
+        return far.has_any(launcher, paths) if launcher else any(map(os.path.exists, paths))
 
     def _bring(self, spec: SessionSpec, native_id: str, name: str) -> tuple[str, str | None]:
         """A session's file and the folder for new ones. One that enters or leaves a sandbox is copied, as `name`."""
+        if spec.launcher:
+            return far.file_of(native_id), None
         if not (folder := session_files.folder_for(self._session_root, spec.sandbox, native_id)):
             return native_id, self._settings.session_dir
         if not native_id or Path(native_id).parent == folder:
@@ -257,10 +284,13 @@ class Pi(Backend):
         return None
 
     def _new_host(self, purpose: _Purpose) -> Host:
-        directory = purpose.reserved_for if os.path.isdir(purpose.reserved_for) else "/"
-        host = Host(
-            self._settings.host, directory, self._new_cell(purpose.sandbox, purpose.owner) if purpose.sandbox else None
-        )
+        if launcher := self._launcher(purpose.launcher):
+            directory = purpose.reserved_for if os.path.isabs(purpose.reserved_for) else "/"
+            host = Host(self._settings.host, directory, launcher=launcher)
+        else:
+            directory = purpose.reserved_for if os.path.isdir(purpose.reserved_for) else "/"
+            sandboxed = self._new_cell(purpose.sandbox, purpose.owner) if purpose.sandbox else None
+            host = Host(self._settings.host, directory, sandboxed)
         self._hosts[host] = purpose
         return host
 
@@ -277,6 +307,11 @@ class Pi(Backend):
             return "No model is chosen, and the pool's accounts have no default. Choose one with `model`."
         host = self._settings.host
         model = session.model if session.model and not session.model.startswith("unknown/") else "any model"
+        if launcher := session.host.launcher:
+            return (
+                f"The Pi behind {launcher.name} has no login for {model}. Run `pi` there and type /login, or add an "
+                "account with `roadie credentials add`."
+            )
         return (
             f"Pi has no login for {model}. Run `{host.program}` and type /login, or put a provider's key, such as "
             f"`ANTHROPIC_API_KEY=…`, in `{host.environment['ROADIE_DATA_DIR']}/env` and start Roadie again."
@@ -332,10 +367,6 @@ def _confined(spec: SessionSpec, native_id: str, folder: str | None) -> str:
     return native_id
 
 
-def _has_own_code(directory: str) -> bool:
-    return any(os.path.exists(f"{directory}/{name}") for name in PROJECT_CODE)
-
-
 def _changed_at(path: str) -> int:
     try:
         return os.stat(path).st_mtime_ns
@@ -343,10 +374,10 @@ def _changed_at(path: str) -> int:
         return 0
 
 
-def _warnings(session: PiSession) -> list[str]:
+def _warnings(session: PiSession, has_own_code: Callable[[SessionSpec], bool]) -> list[str]:
     directory = session.spec.directory
     warnings = [f"Pi could not load {broken['path']}: {broken['error']}" for broken in session.details["broken"]]
-    if session.spec.trust is None and not session.details["trusted"] and _has_own_code(directory):
+    if session.spec.trust is None and not session.details["trusted"] and has_own_code(session.spec):
         warnings.append(
             f"The Pi extensions, settings and MCP servers of {directory} were not loaded, because the project is "
             "not trusted. To load them, run `pi` there and type /trust, or give the channel `trust: true`."

@@ -3,6 +3,7 @@
 import itertools
 import json
 import logging
+import os
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -14,6 +15,8 @@ from gevent.event import Event
 
 from roadie.agents.backend import AgentCrashed, AgentError
 from roadie.agents.child import Child
+from roadie.agents.launcher import FarChild, Launcher
+from roadie.agents.pi import far
 from roadie.agents.pi.cell import Cell
 from roadie.agents.processes import ProcessLedger, leader_outside
 from roadie.promise import Promise
@@ -23,19 +26,7 @@ Json = dict[str, Any]
 
 RELAY = Path(__file__).with_name("relay") / "index.ts"
 # The host's own session only carries our calls, so it loads nothing.
-ARGUMENTS = [
-    "--mode",
-    "rpc",
-    "--no-session",
-    "--no-approve",
-    "-ne",
-    "-ns",
-    "-np",
-    "-nc",
-    "--no-themes",
-    "-e",
-    str(RELAY),
-]
+ARGUMENTS = ["--mode", "rpc", "--no-session", "--no-approve", "-ne", "-ns", "-np", "-nc", "--no-themes", "-e"]
 
 
 @dataclass(frozen=True)
@@ -59,7 +50,11 @@ class Guest(Protocol):
 
 
 class Host:
-    def __init__(self, settings: HostSettings, directory: str, cell: Cell | None = None) -> None:
+    def __init__(
+        self, settings: HostSettings, directory: str, cell: Cell | None = None, launcher: Launcher | None = None
+    ) -> None:
+        """With a launcher, this waits for the connection."""
+        self.launcher = launcher
         self.settings = settings
         self.cell = cell
         self.guests: dict[int, Guest] = {}
@@ -71,11 +66,8 @@ class Host:
         self._ids = itertools.count(1)
         self._calls: dict[int, Promise[Json]] = {}
         self._has_work = Event()
-        command = [settings.program, *ARGUMENTS]
-        command = cell.command(command, directory) if cell else command
-        self._child = Child(
-            command, directory, settings.environment, settings.ledger, self._receive, self._exited, bool(cell)
-        )
+        self._far_shells: dict[int, far.FarShells] = {}
+        self._child = self._start(directory)
         self.pid = self._child.pid
         self._watchdog = gevent.spawn(self._watch)
         self._hello = self.begin("hello")
@@ -84,6 +76,15 @@ class Host:
         """Wait until the relay answers, and return Pi's version."""
         self.version = str(self._hello.outcome()["version"])
         return self.version
+
+    def shell_ledger(self) -> ProcessLedger | far.FarShells:
+        """Where one session keeps the pids that the relay reports."""
+        if isinstance(self._child, FarChild):
+            return far.FarShells(self._child, self._far_shells, self.stop)
+        return self.settings.ledger
+
+    def has_file(self, path: str) -> bool:
+        return far.has_any(self.launcher, [path]) if self.launcher else os.path.exists(path)
 
     def admit(self, guest: Guest) -> int:
         self.guests[sid := next(self._ids)] = guest
@@ -116,6 +117,15 @@ class Host:
     def stop(self, reason: str = "was stopped", grace_s: float = 2) -> None:
         self.ending = self.ending or self._name(reason)
         self._child.stop(grace_s)
+
+    def _start(self, directory: str) -> Child:
+        settings, cell = self.settings, self.cell
+        if self.launcher:
+            command = [far.PROGRAM, *ARGUMENTS, far.copy_relay(self.launcher, RELAY)]
+            return self.launcher.start(command, directory, {}, self._receive, self._exited)
+        command = [settings.program, *ARGUMENTS, str(RELAY)]
+        command = cell.command(command, directory) if cell else command
+        return Child(command, directory, settings.environment, settings.ledger, self._receive, self._exited, bool(cell))
 
     def _receive(self, record: Json) -> None:
         if record.get("type") == "extension_ui_request" and record.get("method") == "notify":

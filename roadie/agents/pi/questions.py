@@ -15,7 +15,9 @@ log = logging.getLogger(__name__)
 
 
 class Questions:
-    def __init__(self, host: Host, spec: SessionSpec) -> None:
+    def __init__(self, host: Host, spec: SessionSpec, variables: Callable[[], dict[str, str]] = dict) -> None:
+        """`variables` are added to those of a verdict."""
+        self._variables = variables
         self._host = host
         self._spec = spec
         self.routing = Routing(host)
@@ -68,13 +70,20 @@ class Questions:
         if record["type"] == "dialog":
             values = supervisor.ask(translate.question(record))
             return {"value": values[0] == translate.YES if record.get("confirm") else values[0]} if values else {}
-        call = translate.tool_call(record, self._spec)
+        call = translate.tool_call(self._with_far_home(record), self._spec)
         verdict = supervisor.permit(call)
-        if not verdict.refusal and translate.is_respelt(call):
+        if not verdict.refusal and translate.is_respelt(call, self._host.has_file):
             raise RoadieError(f"There is no file {call.subject}. Spell its name exactly.")
         # Releases of Pi read odd spellings of a path differently. The tool gets the one that was judged.
         judged = {"path": call.subject} if call.kind in ("read", "edit") else {}
-        return {"allow": not verdict.refusal, "reason": verdict.refusal, "env": verdict.environment, "args": judged}
+        variables = {**verdict.environment, **self._variables()}
+        return {"allow": not verdict.refusal, "reason": verdict.refusal, "env": variables, "args": judged}
+
+    def _with_far_home(self, record: Json) -> Json:
+        path = record["args"].get("path") if isinstance(record.get("args"), dict) else None
+        if self._host.launcher and isinstance(path, str) and path.partition("/")[0] == "~":
+            return record | {"args": record["args"] | {"path": self._host.launcher.home + path[1:]}}
+        return record
 
 
 def _stop(greenlet: "gevent.Greenlet[..., None]") -> None:

@@ -18,7 +18,9 @@ from roadie.agents.backend import (
     SessionSpec,
     Supervisor,
 )
-from roadie.agents.pi import routing, translate
+from roadie.agents.far.connection import Disconnected
+from roadie.agents.pi import far, routing, translate
+from roadie.agents.pi.dispatch import Dispatch
 from roadie.agents.pi.host import Host, Json
 from roadie.agents.pi.questions import Questions
 from roadie.wording import duration
@@ -41,7 +43,7 @@ class PiSession(AgentSession):
         self.was_unheard = False
         """Whether an extension has spoken while no thread was listening."""
         self._commands_version = commands_version
-        self._loaded_version = commands_version()
+        self._loaded_version = ""
         self._sid = host.admit(self)
         self._supervisor: Supervisor | None = None
         self._untaken: deque[int] = deque()
@@ -49,13 +51,16 @@ class PiSession(AgentSession):
         self._is_aborting = False
         self._compacting: object = None
         self._compaction_deadline: object = None
-        self._questions = Questions(host, spec)
+        self._dispatch = Dispatch()
+        self._ledger = ledger = host.shell_ledger()
+        self._questions = Questions(host, spec, ledger.variables if isinstance(ledger, far.FarShells) else dict)
         self._shells: set[int] = set()
         self._earlier_shells: set[int] = set()
 
     def open(self, native_id: str, session_dir: str | None) -> None:
         spec = self.spec
         try:
+            self._loaded_version = self._commands_version()
             self.host.greet()
             opening = self.host.begin(
                 "open",
@@ -82,7 +87,7 @@ class PiSession(AgentSession):
         except BaseException:
             self.close()
             raise
-        self.native_id = self.details["file"]
+        self.native_id = (far.PREFIX if self.host.launcher else "") + self.details["file"]
         self.model = self.details.get("model", "")
 
     def warm(self) -> None:
@@ -114,31 +119,22 @@ class PiSession(AgentSession):
         self.is_running = True
         self._untaken.append(prompt.id)
         if self.is_open:
-            loaded = self._loaded_version
-            if prompt.command:  # It may have been written since the session was opened.
-                self._loaded_version = self._commands_version()
-            command = {"command": prompt.command, "reload": loaded != self._loaded_version}
-            self.host.tell("prompt", sid=self._sid, text=prompt.text, files=prompt.files, **command)
+            self._dispatch.add(prompt, self._send_prompt, bool(self.host.launcher and (prompt.files or prompt.command)))
         else:
             self._end(events.Ended("crashed", self.host.ending))
 
     def steer(self, prompt: Prompt) -> None:
         if self.is_running and not self._is_aborting:
             self._untaken.append(prompt.id)
-            steering = self.host.begin("steer", sid=self._sid, text=prompt.text, files=prompt.files)
-
-            def take_if_handled(_: object) -> None:
-                if steering.successful() and steering.outcome()["handled"]:  # One of the user's extensions took it.
-                    self._take(prompt.id)
-
-            steering.rawlink(take_if_handled)
+            self._dispatch.add(prompt, self._send_steering, bool(self.host.launcher and prompt.files))
 
     def withdraw(self) -> list[int]:
+        unsent = [self._untaken.pop() for it in self._dispatch.cancel()[::-1] if it in self._untaken]
         try:
             cleared = self.host.begin("withdraw", sid=self._sid).outcome()["count"]
         except AgentError:
-            return []  # The turn ends with its session, and then they are forgotten.
-        return [self._untaken.pop() for _ in range(min(cleared, len(self._untaken)))]
+            return unsent  # The turn ends with its session, and then the others are forgotten.
+        return unsent + [self._untaken.pop() for _ in range(min(cleared, len(self._untaken)))]
 
     def compact(self, instructions: str) -> None:
         self.is_running = True
@@ -160,6 +156,36 @@ class PiSession(AgentSession):
     def abort(self) -> None:
         self._stop(events.Ended("aborted"))
 
+    def _send_prompt(self, prompt: Prompt) -> None:
+        loaded = self._loaded_version
+        try:
+            prompt = self._with_files(prompt)
+            if prompt.command:  # It may have been written since the session was opened.
+                self._loaded_version = self._commands_version()
+        except AgentError as error:
+            self._end(events.Ended("crashed" if isinstance(error, Disconnected) else "failed", str(error)))
+            return
+        command = {"command": prompt.command, "reload": loaded != self._loaded_version}
+        self.host.tell("prompt", sid=self._sid, text=prompt.text, files=prompt.files, **command)
+
+    def _send_steering(self, prompt: Prompt) -> None:
+        try:
+            prompt = self._with_files(prompt)
+        except AgentError:  # It and those behind it get a turn of their own, which tells of the trouble.
+            unsent = self._dispatch.cancel()
+            self._untaken = deque(it for it in self._untaken if it not in unsent)
+            return
+        steering = self.host.begin("steer", sid=self._sid, text=prompt.text, files=prompt.files)
+
+        def take_if_handled(_: object) -> None:
+            if steering.successful() and steering.outcome()["handled"]:  # One of the user's extensions took it.
+                self._take(prompt.id)
+
+        steering.rawlink(take_if_handled)
+
+    def _with_files(self, prompt: Prompt) -> Prompt:
+        return far.with_files(self.host.launcher, prompt) if self.host.launcher else prompt
+
     def _limit_compaction(self) -> None:
         limit_s = self.host.settings.compact_timeout_s
         self._compaction_deadline = deadline = object()
@@ -177,13 +203,14 @@ class PiSession(AgentSession):
         if not self.is_running or self._is_aborting:
             return
         self._is_aborting = True
+        self._dispatch.cancel()
         aborting = self.host.begin("abort", sid=self._sid)
         self._questions.withdraw_all(wait=True)
         aborting.wait(ABORT_TIMEOUT_S)
         if self.is_running:
             # A tool that ignores the abort, or a prompt that had not begun its run: drop the session instead.
             self._leave_host()
-        self.host.settings.ledger.stop(self._shells)
+        self._ledger.stop(self._shells)
         self._is_aborting = False
         self._end(ending)
 
@@ -227,7 +254,7 @@ class PiSession(AgentSession):
                 self._end(translate.failure(record["errorMessage"]))
             case "spawned":
                 (self._shells if record["isShell"] else self._earlier_shells).add(record["pid"])
-                self.host.settings.ledger.record(record["pid"])
+                self._ledger.record(record["pid"])
             case "permit" | "tool" | "dialog":
                 self.was_unheard |= not self._supervisor
                 self._questions.take(record, self._supervisor)
@@ -252,10 +279,11 @@ class PiSession(AgentSession):
         if self._is_aborting:
             return  # `_stop` reports the end, once the tools are dead.
         self._untaken.clear()
+        self._dispatch.cancel()
         self._compaction_deadline = None
         self._ending, self._compacting = events.Ended("completed"), None
         # What a turn leaves running, such as a development server, lives as long as the session is open.
-        self._earlier_shells = self.host.settings.ledger.forget_finished(self._earlier_shells | self._shells)
+        self._earlier_shells = self._ledger.forget_finished(self._earlier_shells | self._shells)
         self._shells = set()
         self._report(ending)
 
@@ -269,8 +297,9 @@ class PiSession(AgentSession):
 
     def _leave_host(self) -> None:
         self.is_open = False
+        self._dispatch.cancel()
         self._questions.withdraw_all()
         self.host.dismiss(self._sid)
 
     def _stop_shells(self) -> None:
-        self.host.settings.ledger.stop(self._shells | self._earlier_shells)
+        self._ledger.stop(self._shells | self._earlier_shells)

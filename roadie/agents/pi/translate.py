@@ -4,6 +4,7 @@ import json
 import os
 import re
 import time
+from collections.abc import Callable
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
@@ -110,10 +111,10 @@ def reset_in_s(message: str) -> float | None:
     return int(found[1]) * 60 if (found := _MINUTES.search(message)) else None
 
 
-def is_respelt(call: events.ToolCall) -> bool:
+def is_respelt(call: events.ToolCall, exists: Callable[[str], bool]) -> bool:
     """For a missing file, Pi tries other spaces, quotes and accents, and would open one that was never judged."""
     is_odd = not call.subject.isascii() or bool(re.search(r"'| [AP]M\.", call.subject, re.IGNORECASE))
-    return call.kind in ("read", "edit") and call.name != "write" and is_odd and not os.path.exists(call.subject)
+    return call.kind in ("read", "edit") and call.name != "write" and is_odd and not exists(call.subject)
 
 
 def tool_call(record: Json, spec: SessionSpec) -> events.ToolCall:

@@ -66,7 +66,7 @@ class Definitions:
         hosts = BUILT_IN | read_folder(str(self._workshop.data_dir / "agents"), follows_links=True)
         try:
             projects: dict[str, Definition] = {}
-            for directory in dict.fromkeys([policy.directory, policy.root]):
+            for directory in () if policy.launcher else dict.fromkeys([policy.directory, policy.root]):
                 projects |= read_folder(f"{os.path.realpath(directory)}/.pi/agents", follows_links=False)
         except UsageError:
             projects = {}

@@ -10,7 +10,7 @@ from roadie.access.policy import WILDCARD, Policies
 from roadie.errors import UsageError
 from roadie.findings import Finding, failed, from_error, ok
 from roadie.service import catalogue, paths, sandboxing
-from roadie.service.checks import agents, chat, context, credentials, files
+from roadie.service.checks import agents, chat, context, credentials, files, launchers
 from roadie.service.settings import Settings
 from roadie.wording import count
 
@@ -23,6 +23,7 @@ def check(settings: Settings) -> Iterator[Finding]:
     answered = [entry for entry in policies.channels.values() if entry.get("respond") != "never"]
     fallback = policies.channels.get(WILDCARD, {}).get("model", "")
     slow = [agents.check(settings, {entry.get("model", fallback) for entry in answered} or {""})]
+    slow += [launchers.check(settings, policies)]
     slow += [chat.check(settings, name, policies) for name in platforms if name in catalogue.PLATFORMS]
     jobs = [gevent.spawn(list, findings) for findings in slow]
     try:
@@ -33,7 +34,7 @@ def check(settings: Settings) -> Iterator[Finding]:
         yield of_file
         yield from context.check(settings)
         yield from sandboxing.check(settings, policies)
-        yield from map(files.project, sorted({entry["directory"] for entry in answered if "directory" in entry}))
+        yield from map(files.project, sorted({it.directory for it in policies.answered() if not it.launcher}))
         if not platforms:
             yield failed("chat", "no token is set", "Run `roadie setup`, or give this command the service's variables.")
         for job in jobs:

@@ -6,7 +6,6 @@ there, so the callback is given stand-ins whose methods run on the loop.
 
 import subprocess
 import traceback
-from _queue import SimpleQueue
 from collections.abc import Callable
 from dataclasses import is_dataclass
 from functools import cache, partial
@@ -16,11 +15,11 @@ import gevent
 from gevent.threadpool import ThreadPool
 
 from roadie.errors import RoadieError
+from roadie.loop import attempt, run_on_loop
 from roadie.sessions.context import Workshop
 
 MOST_THREADS = 32
 IDLE_THREAD_S = 60
-_LOOP = gevent.get_hub()
 
 
 class PluginFailure(RoadieError):
@@ -40,7 +39,7 @@ class OffLoop:
         if self._threads is None:
             self._threads = ThreadPool(MOST_THREADS, idle_task_timeout=IDLE_THREAD_S)
         with gevent.Timeout(self._timeout_s, PluginFailure(f"{self._name} took over {self._timeout_s:g} s.")):
-            outcome: Any = self._threads.spawn(_attempt, partial(self._callback, *arguments)).get()
+            outcome: Any = self._threads.spawn(attempt, partial(self._callback, *arguments)).get()
         result, error = outcome
         if isinstance(error, RoadieError):
             raise error
@@ -69,14 +68,7 @@ def stand_in(value: Any) -> Any:
 def on_loop(function: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> Any:
     """Call a function on the event loop, from any thread, and wait for its result."""
     work = partial(function, *(it._target if isinstance(it, StandIn) else it for it in arguments), **keywords)
-    if gevent.get_hub() is _LOOP:
-        return work()
-    outcomes: SimpleQueue[tuple[Any, BaseException | None]] = SimpleQueue()
-    _LOOP.loop.run_callback_threadsafe(gevent.spawn, lambda: outcomes.put(_attempt(work)))
-    result, error = outcomes.get()
-    if error:
-        raise error
-    return result
+    return run_on_loop(work)
 
 
 @cache
@@ -93,10 +85,3 @@ def describe(error: BaseException) -> str:
         if not frame.f_globals.get("__name__", "").startswith(("roadie.", "importlib", "_frozen")):
             return f"{cause} ({frame.f_code.co_filename}, line {line})"
     return cause
-
-
-def _attempt(work: Callable[[], Any]) -> tuple[Any, BaseException | None]:
-    try:
-        return work(), None
-    except BaseException as error:
-        return None, error

@@ -125,10 +125,11 @@ class Keyboard:
         self.feed.reply(f"private/{time.time_ns()}", content)
 
     def _local_files(self, place: Place, paths: Iterable[str]) -> tuple[Attachment, ...]:
-        """Paths count from the project. A chat platform cannot fetch these, so for its threads they are copied now."""
+        """Paths count from the project, if it is here. A chat platform cannot fetch these, so they are copied now."""
         if not (paths := list(paths)):
             return ()
-        project = self._roadie.gate.check(self._actor, place).policy.directory
+        policy = self._roadie.gate.check(self._actor, place).policy
+        project = os.path.expanduser("~") if policy.launcher else policy.directory
         whole = [os.path.join(project, os.path.expanduser(path)) for path in paths]
         files = tuple(
             Attachment(os.path.basename(path), os.path.getsize(path) if os.path.isfile(path) else 0, source=path)

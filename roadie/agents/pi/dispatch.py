@@ -1,0 +1,41 @@
+"""Hand prompts to Pi in their order, though some must first wait for their files to be copied."""
+
+from collections import deque
+from collections.abc import Callable
+
+import gevent
+
+from roadie.agents.backend import Prompt
+
+Send = Callable[[Prompt], None]
+
+
+class Dispatch:
+    def __init__(self) -> None:
+        self._waiting: deque[tuple[Prompt, Send]] = deque()
+        self._worker: gevent.Greenlet[..., None] | None = None
+
+    def add(self, prompt: Prompt, send: Send, may_wait: bool) -> None:
+        """Never blocks."""
+        if not (may_wait or self._waiting):
+            send(prompt)
+            return
+        self._waiting.append((prompt, send))
+        self._worker = self._worker or gevent.spawn(self._work, self._waiting)
+
+    def cancel(self) -> list[int]:
+        """Returns the ids of those that Pi has not been given."""
+        waiting, worker = self._waiting, self._worker
+        self._waiting, self._worker = deque(), None
+        ids = [prompt.id for prompt, _ in waiting]
+        waiting.clear()
+        if worker and worker is not gevent.getcurrent():
+            worker.kill(block=False)
+        return ids
+
+    def _work(self, waiting: deque[tuple[Prompt, Send]]) -> None:
+        while waiting:
+            prompt, send = waiting[0]
+            send(prompt)
+            if waiting:
+                waiting.popleft()

@@ -1,0 +1,194 @@
+"""A project on another machine, over a real sshd."""
+
+import io
+import os
+import re
+import signal
+import tarfile
+import zipfile
+
+import psutil
+import pytest
+
+from roadie.access import channel_file
+from roadie.chat.types import Channel, Place
+from roadie.errors import UsageError
+from tests.fakes.model import Bash, Tool
+from tests.far_side import FarSide
+from tests.stage import eventually
+from tests.talk import Thread
+from tests.test_files import attached, git, images, png, replies, uploaded, write
+
+pytestmark = pytest.mark.on("slack")
+LINGER = "setsid sleep {0} >/dev/null 2>&1 & env -i sleep {0} >/dev/null 2>&1 & sleep {0}"
+
+
+@pytest.fixture
+def far(stage):
+    with FarSide(stage) as side:
+        stage.bind(launcher=side.launcher)
+        yield side
+
+
+def lingers(far, seconds):
+    eventually(lambda: sum(it.cmdline()[0] == "sleep" for it in far.processes(f"sleep {seconds}")) == 3, "three sleeps")
+
+
+def last_result(request):
+    return request.results[-1]
+
+
+def test_a_project_behind_ssh_is_like_one_here(talk, chat, stage, model, far):
+    odd = "it's $(odd) *.txt"
+    here = {"a.txt": "here", "only-here.txt": "", "link": "", ".pi/prompts/local.md": "Local."}
+    write(stage.project, here | {".pi/agents/local.md": "---\ndescription: x\n---\n"})
+    write(far.project, {"a.txt": "there\n", "src/b.py": "b", "src/.env": "x", "src/node_modules/c.py": "", odd: "odd"})
+    write(far.project, {"private/key": "hidden", ".pi/prompts/greet.md": "Greetings from afar."})
+    write(far.home, {"notes": "outside"})
+    (far.project / "link").symlink_to("private/key")
+    (far.project / "out").symlink_to(far.home_there)
+    os.mkfifo(far.project / "pipe")
+    git(far.project, "init")
+    git(far.project, "add", "a.txt")
+    git(far.project, "commit", "-m", "First")
+    stage.bind(launcher=far.launcher, permissions=["read:private/*:deny", "outside:deny"])
+    stage.start(ONLY_HERE="yes")
+
+    model.on("look", lambda request: Tool("read", {"path": str(attached(request)[1])}), last_result)
+    thread = talk("look", files={"shot.png": png(), "notes.txt": b"attached"})
+    assert thread.answer() == "attached"
+    request = next(it for it in model.requests if attached(it))
+    assert images(request) == 1 and attached(request)[0].is_relative_to(far.home_there)
+
+    model.on("shell", Bash("cat a.txt; echo $USER ${ONLY_HERE:-no} $ROADIE_ACTOR_PLATFORM"), last_result)
+    assert thread.ask("shell").split() == ["there", "builder", "no", "slack"]
+    model.on("read", lambda request: Tool("read", {"path": request.said.partition(" ")[2]}), last_result)
+    assert thread.ask(f"read {odd}") == "odd"
+    assert "private" in thread.ask("read link")
+    assert "outside:deny" in thread.ask("read out/notes")
+    assert "data directory" in thread.ask("read ~/.roadie-remote/pi-relay")
+
+    replies(thread, "!echo changed >>a.txt; echo $USER-${#ROADIE_TURN_TOKEN}; exit 3", "builder-32")
+    thread.sees("Exit status 3")
+    patch = replies(thread, ".diff", "+changed").text
+    assert "+odd" in patch and "hidden" not in patch and "only-here" not in patch
+    replies(thread, ".download in", "in/notes.txt")
+    large = os.urandom(5 << 20)
+    replies(thread, ".download in", "in/notes-2.txt", files={"notes.txt": large})
+    assert (far.project / "in/notes-2.txt").read_bytes() == large
+    model.on("send", Tool("upload", {"paths": ["in/notes-2.txt"]}), last_result)
+    thread.ask("send")
+    assert uploaded(thread, "notes-2.txt") == large
+    thread.say(".upload src")
+    assert zipfile.ZipFile(io.BytesIO(uploaded(thread, "src.zip"))).namelist() == ["src/b.py"]
+    thread.say(".upload **/*.py")
+    assert uploaded(thread, "b.py") == b"b"
+    with (far.project / "huge").open("wb") as file:
+        file.truncate(1 << 40)
+    refusals = {"only-here.txt": "No file", "link": "denies", "out/notes": "outside", ".git/HEAD": "git's own"}
+    for name, reason in (
+        refusals | {"pipe": "nothing to send", "huge": "limit of 100 MiB", "a**": "whole part"}
+    ).items():
+        replies(thread, f".upload {name}", reason)
+    replies(thread, ".download out", "outside")
+    assert {str(it.relative_to(stage.project)) for it in stage.project.rglob("*") if it.is_file()} == {
+        *here,
+        ".pi/agents/local.md",
+    }
+
+    listed = replies(thread, ".help", "greet").text
+    assert "local" not in listed
+    thread.ask(".greet")
+    assert "Greetings from afar." in model.requests[-1].prompts[-1]
+    assert "launcher" in stage.run("send", "--channel", stage.channel.channel, "--cwd", "src", "hi", status=2).stderr
+
+    thread.say(".fork aside")
+    fork = eventually(lambda: next((it for it in model.requests if it.said == "aside"), None), "the fork's turn")
+    assert "look" in fork.prompts[0] and len(list(far.home.glob(".pi/agent/sessions/*/*.jsonl"))) == 2
+    assert not list(stage.agent_dir.glob("sessions/*/*"))
+    stage.run("backup", stage.home / "backup.tar.gz")
+    with tarfile.open(stage.home / "backup.tar.gz") as backup:
+        assert not [name for name in backup.getnames() if name.endswith(".jsonl")]
+
+
+def test_nothing_is_left_running_there(talk, chat, stage, model, far):
+    def linger(request):
+        return "Carried on." if "interrupted" in request.prompts[-1] else Bash(LINGER.format(request.said.split()[-1]))
+
+    model.on("linger", linger)
+    thread = talk("linger 601")
+    lingers(far, 601)
+    thread.say(".abort")
+    thread.sees("Stopped by")
+    assert not far.processes("sleep 601")
+
+    thread.say("!" + LINGER.format(602))
+    lingers(far, 602)
+    assert not far.processes("ROADIE_TURN_TOKEN")
+    thread.say(".abort")
+    eventually(lambda: not far.processes("sleep 602"), "the command to end")
+
+    thread.say("linger 603")
+    lingers(far, 603)
+    for connection in far.processes("sshd"):
+        connection.kill()
+    thread.sees("This turn was interrupted")
+    thread.sees("Carried on.")
+    assert not far.processes("sleep 603") and "linger 601" in model.requests[-1].prompts[0]
+
+    # The far side does not notice this break, so it is the next connection that cleans up.
+    stage.wait_idle()
+    thread.say("linger 604")
+    lingers(far, 604)
+    for connection in (frozen := far.processes("sshd")):
+        connection.suspend()
+    for client in psutil.Process(stage.process.pid).children():
+        if "ssh" in client.name():
+            client.kill()
+    chat.wait(lambda: thread.answers.count("Carried on.") == 2, "the turn to carry on")
+    assert not far.processes("sleep 604")
+    for connection in frozen:
+        connection.kill()
+
+    thread.say("linger 605")
+    lingers(far, 605)
+    thread.say("!" + LINGER.format(606))
+    lingers(far, 606)
+    stage.stop(signal.SIGKILL)
+    eventually(lambda: not far.processes(), "the far side to be empty")
+
+
+def test_what_cannot_work_says_why(talk, chat, stage, far):
+    cases = {
+        "Permission denied": {"launcher": ["ssh", "-l", "stranger", *far.launcher[1:]]},
+        "does not exist behind": {"directory": str(stage.agent_dir)},
+        "does not reach behind": {"sandbox": True},
+        "Could not start": {"launcher": "no-such-launcher"},
+    }
+    places = {reason: chat.add_channel(f"case-{number}") for number, reason in enumerate(cases)}
+    usual = {"directory": str(stage.project), "launcher": far.launcher}
+    entries = {places[reason].channel: usual | change for reason, change in cases.items()}
+    stage.configure({"channels": {stage.channel.channel: usual, **entries}})
+    report = stage.run("doctor", status=1).stdout
+    assert re.search(rf"ok +launcher: {stage.project} behind", report) and all(it in report for it in cases)
+
+    stage.start()
+    for reason, place in places.items():
+        thread = Thread.start(chat, place, "hello")
+        thread.sees(reason)
+        replies(thread, "!touch made", reason)
+    assert not list(stage.home.rglob("made"))
+    far.__exit__()
+    talk("hello").sees("Connection refused")
+
+
+def test_a_far_directory_is_taken_as_written(tmp_path):
+    (tmp_path / "link").symlink_to(tmp_path / "real")
+    path = tmp_path / "channels.yaml"
+    path.write_text(f"channels:\n  '*': {{launcher: ssh far, directory: {tmp_path}/link/}}\n  C2: {{launcher: off}}")
+    policies = channel_file.load(path)
+    found = [policies.resolve(Place("slack", it), Channel(it, ""), True).directory for it in ("C1", "C2")]
+    assert found == [f"{tmp_path}/link", f"{tmp_path}/real"]
+    path.write_text("channels:\n  '*': {launcher: ssh far}\n  C1: {directory: ~/app}")
+    with pytest.raises(UsageError, match="absolute path on the far side"):
+        channel_file.load(path)
