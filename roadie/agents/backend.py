@@ -8,6 +8,7 @@ from typing import Any, Literal, Protocol
 from roadie.agents.events import Event, Question, ToolCall, ToolKind, Usage
 from roadie.agents.logins import Guide, Provider
 from roadie.agents.routing import ModelRequest, Pool, Route, Router
+from roadie.agents.terminal import Terminal
 from roadie.errors import RoadieError, UsageError
 
 
@@ -199,6 +200,7 @@ class Backend(ABC):
     """Whether it honours a spec's `pool`."""
     can_sandbox = False
     """Whether it honours `SessionSpec.sandbox`. If not, it is given no turn that needs one."""
+    terminal: Terminal | None = None
 
     @abstractmethod
     def start(self) -> None:

@@ -107,6 +107,14 @@ def terminate_inside(sandbox_pid: int) -> None:
                 process.terminate()
 
 
+def mark(pid: int) -> str:
+    """Names a living process, and none that gets its pid later. Empty if it has ended."""
+    with contextlib.suppress(psutil.Error):
+        if _is_alive(psutil.Process(pid)):
+            return f"{pid}@{_birth(pid)}"
+    return ""
+
+
 def _session_ids(pid: int) -> list[int]:
     """A process's session in each pid namespace, from ours inwards."""
     status = Path(f"/proc/{pid}/status").read_bytes()

@@ -12,6 +12,8 @@ Usage:
   roadie session kill --all [--project NAME] [options]
   roadie session archive --idle [AGE] [--project NAME] [options]
   roadie session attach [SESSION] [options]
+  roadie session open SESSION [options]
+  roadie session adopt [SESSION] [--project NAME | --channel ID] [--backend NAME] [options]
 
 SESSION is an id, or a start of one that no other has. An AGE is a length of
 time, such as 90s, 20m, 1h30m, 7d or 2w; a bare number counts seconds.
@@ -26,12 +28,20 @@ running. `archive` kills it and puts it away until someone writes there. `fork`
 copies it into a new thread and prints the copy's id. `attach` joins its thread
 from this terminal.
 
+`open` opens the session in its agent's own terminal interface. Its thread holds
+its messages until that ends, then shows what was said. `adopt` gives a thread to
+the latest session that was begun in an agent's terminal, in this directory's
+project or the one named, and prints its id. There SESSION is a part of the
+agent's own id for it. Neither works from a tool shell.
+
 In a tool shell, SESSION defaults to the shell's own, and only sessions that the
 speaker may use can be reached. Unless a project is named, listings and bulk
 changes there cover only what `sessions` in that thread could show.
 
 Options:
   --project NAME   Only this project, given by its name, its directory or a channel's id.
+  --channel ID     The channel in which the adopted session gets its thread.
+  --backend NAME   Adopt only a session of this agent.
   --state STATE    Only sessions that are running, waiting (for a person), idle or archived.
   --since AGE      Only sessions active within this time, or since an ISO date.
   --before AGE     Only sessions quiet for this long, or since before an ISO date.
@@ -68,6 +78,7 @@ from __future__ import annotations
 
 import json
 import os
+import sys
 import time
 
 from roadie.cli._client import Connection, Disconnected, ask, note, show
@@ -148,6 +159,30 @@ def _fork(arguments: Arguments, action: str) -> None:
     show(json.dumps(copy) if arguments["--json"] else copy["id"])
 
 
+def _open(arguments: Arguments, action: str) -> None:
+    """This process becomes the agent, and the service holds the session for as long as it lives."""
+    import signal
+
+    if not (sys.stdin.isatty() and sys.stdout.isatty()):
+        raise UsageError("`open` needs a terminal. Without one, use `roadie send --session`.")
+    loan = _ask(arguments, action, pid=os.getpid())
+    # The shell knows its terminal best, and the service where the sessions are.
+    own = {name: it for name, it in os.environ.items() if name not in loan["fixed"] and not name.startswith("ROADIE_")}
+    signal.signal(signal.SIGPIPE, signal.SIG_DFL)
+    try:
+        os.chdir(loan["directory"])
+        os.execve(loan["command"][0], loan["command"], loan["environment"] | own | {"PWD": loan["directory"]})
+    except OSError as error:
+        raise RoadieError(f"Could not open the session: {error.filename}: {error.strerror}.") from None
+
+
+def _adopt(arguments: Arguments, action: str) -> None:
+    session = _ask(arguments, action, channel=arguments["--channel"], backend=arguments["--backend"], cwd=os.getcwd())
+    show(json.dumps(session) if arguments["--json"] else session["id"])
+    if session["is_held"]:
+        note(f"{session['backend']} is still running in that directory. The thread holds its messages until it ends.")
+
+
 def _stop(arguments: Arguments, action: str) -> None:
     """Prints the sessions that were changed."""
     if arguments["--idle"]:
@@ -190,6 +225,8 @@ _ACTIONS = {
     "export": _export,
     "wait": _wait,
     "fork": _fork,
+    "open": _open,
+    "adopt": _adopt,
     "abort": _stop,
     "kill": _stop,
     "archive": _stop,

@@ -71,13 +71,15 @@ def fork(
     def store() -> None:
         copy.save(force_insert=True)
         _copy_transcript(source, copy, cut)
-        _open(roadie, copy, f"{literal(grant.actor.name)} forked {_name(source)} from {platform.link(source.place)}.")
+        announce(
+            roadie, copy, f"{literal(grant.actor.name)} forked {_name(source)} from {platform.link(source.place)}."
+        )
         if not named:
             roadie.database.after_commit(partial(platform.lead, grant.place, place))
 
     roadie.database.run(store)
     roadie.workshop.hooks.run("session_forked", ForkContext(copy.id, source.id, grant.actor))
-    return _with_thread(roadie, copy)
+    return with_thread(roadie, copy)
 
 
 @needs(Capability.SESSIONS)
@@ -110,10 +112,10 @@ def resume(roadie: Roadie, grant: Grant, prefix: str) -> Session:
         session.save()
         for it in involved:
             roadie.database.after_commit(partial(roadie.sessions.release, it))
-        _open(roadie, session, f"{literal(grant.actor.name)} resumed {_name(session)}.")
+        announce(roadie, session, f"{literal(grant.actor.name)} resumed {_name(session)}.")
         return session
 
-    session = _with_thread(roadie, roadie.database.run(store))
+    session = with_thread(roadie, roadie.database.run(store))
     if found.is_current and found.thread and platform.is_attended(found.place):
         notice = f"This session goes on in {platform.link(session.place)}. A message here starts a new one."
         roadie.outbox.say(found.place, notice)
@@ -176,13 +178,14 @@ def _copy_transcript(source: Session, copy: Session, cut: Line | None) -> None:
     Line.insert_from(lines.where(Line.id < cut.id) if cut else lines, [Line.session_id, Line.point, *kept]).execute()
 
 
-def _open(roadie: Roadie, session: Session, text: str) -> None:
+def announce(roadie: Roadie, session: Session, text: str) -> None:
+    """Inside a transaction: post the message from which a session's thread grows, or that brings it into one."""
     folders.keep(roadie.workshop, session)
     roadie.outbox.add(*roadie.outbox.compose(session.place, text, opening_key(session)))
     roadie.database.after_commit(partial(roadie.sessions.wake, session))
 
 
-def _with_thread(roadie: Roadie, session: Session) -> Session:
+def with_thread(roadie: Roadie, session: Session) -> Session:
     late = RoadieError("I cannot post in the channel yet, so nothing has run. The new thread opens once I can.")
     with gevent.Timeout(THREAD_PATIENCE_S, late):
         session.thread = roadie.sessions.thread_of(session.id).thread

@@ -34,6 +34,7 @@ from roadie.agents.pi import cell, far, logins, program, resources, routing, ses
 from roadie.agents.pi.errand import Errand
 from roadie.agents.pi.host import Host, HostSettings
 from roadie.agents.pi.session import PiSession
+from roadie.agents.pi.terminal import PiTerminal
 from roadie.agents.routing import Router
 from roadie.agents.sandbox.bubblewrap import Bubblewrap, NoSandbox
 from roadie.errors import UsageError
@@ -84,6 +85,7 @@ class Pi(Backend):
 
     def __init__(self, settings: PiSettings) -> None:
         self._settings = settings
+        self.terminal = PiTerminal(settings.host.program, settings.host.environment)
         self._agent_dir = str(program.agent_dir(settings.host.environment))
         self._session_root = Path(settings.session_dir or f"{self._agent_dir}/sessions")
         self._hosts: dict[Host, _Purpose] = {}

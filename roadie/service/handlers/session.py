@@ -12,6 +12,7 @@ import gevent
 from roadie import limits
 from roadie.chat.types import Place
 from roadie.errors import TimedOut, UsageError
+from roadie.features.handoff import operations as handoff
 from roadie.operations import branching, finding, send, steering
 from roadie.operations.finding import State
 from roadie.service.control import Json, Request
@@ -100,6 +101,19 @@ def _fork(request: Request) -> Json:
     return _rows(request, [copy])[0]
 
 
+def _open(request: Request) -> Json:
+    return handoff.lend(request.roadie, request.actor, named(request), int(request.arguments["pid"]))
+
+
+def _adopt(request: Request) -> Json:
+    roadie, arguments = request.roadie, request.arguments
+    where = {"channel": arguments["channel"], "project": arguments["project"]}
+    channel = send.destination(roadie, request.actor, where if any(where.values()) else {"project": arguments["cwd"]})
+    backend, wanted = (arguments["backend"] or "").lower(), arguments["session"] or ""
+    session = handoff.adopt(roadie, request.actor, channel, backend, wanted)
+    return _rows(request, [session])[0] | {"is_held": session.id in roadie.workshop.holds}
+
+
 def _change_one(operation: Callable[..., bool], request: Request) -> list[Json]:
     session = named(request)
     return _rows(request, [session] if operation(request.roadie, request.actor, session) else [])
@@ -183,6 +197,8 @@ _ACTIONS: dict[str, Callable[[Request], Any]] = {
     "read": _read,
     "wait": _wait,
     "fork": _fork,
+    "open": _open,
+    "adopt": _adopt,
     "abort": partial(_change_one, steering.abort),
     "kill": partial(_change_one, steering.kill),
     "archive": partial(_change_one, steering.archive),

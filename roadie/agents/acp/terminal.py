@@ -1,0 +1,42 @@
+"""Gemini CLI in a terminal. ACP says nothing of terminals, so the other agents that speak it have none."""
+
+import contextlib
+import json
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from roadie.agents.terminal import Json, Terminal, header
+
+
+class GeminiTerminal(Terminal):
+    name = "gemini"
+    home_variables = ("GEMINI_CLI_HOME",)
+
+    def _arguments(self, native_id: str) -> list[str]:
+        return ["--resume", native_id]
+
+    def _files(self, directory: str) -> Iterable[Path]:
+        home = self._home("GEMINI_CLI_HOME", "") / ".gemini"
+        with contextlib.suppress(OSError, ValueError, LookupError, TypeError):
+            project: str = json.loads((home / "projects.json").read_bytes())["projects"][directory]
+            return (home / "tmp" / project / "chats").glob("session-*.jsonl")
+        return ()
+
+    def _identify(self, file: Path, directory: str) -> str:
+        about = header(file)
+        return str(about.get("sessionId", "")) if about.get("kind") != "subagent" else ""
+
+    def _files_of(self, native_id: str, directory: str) -> Iterable[Path]:
+        return [file for file in self._files(directory) if file.stem.endswith(native_id[:8])]
+
+    def _hear(self, record: Json) -> tuple[bool, Any]:
+        is_person, content = (
+            {"user": True, "gemini": False}[record["type"]],
+            record.get("displayContent") or record["content"],
+        )
+        if isinstance(content, str):
+            return is_person, content
+        return is_person, [
+            it for it in content if not (it.get("thought") or it.get("text", "").startswith("<session_context>"))
+        ]

@@ -1,0 +1,34 @@
+"""Pi in a terminal. A session's native id is its file."""
+
+import re
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from roadie.agents.pi import program, session_files
+from roadie.agents.terminal import Json, Terminal, header
+
+
+class PiTerminal(Terminal):
+    name = "pi"
+    home_variables = ("PI_CODING_AGENT_DIR",)
+
+    def obstacle(self, native_id: str) -> str:
+        is_sandboxed = Path(native_id).parent.name.startswith(session_files.PREFIX)
+        return "It last ran in the sandbox, which a terminal would leave." * is_sandboxed
+
+    def _arguments(self, native_id: str) -> list[str]:
+        return ["--session", native_id]
+
+    def _files(self, directory: str) -> Iterable[Path]:
+        folder = "--" + re.sub(r"[/\\:]", "-", directory.removeprefix("/")) + "--"
+        return (program.agent_dir(self.environment) / "sessions" / folder).glob("*.jsonl")
+
+    def _identify(self, file: Path, directory: str) -> str:
+        return str(file) if header(file).get("cwd") == directory else ""
+
+    def _files_of(self, native_id: str, directory: str) -> Iterable[Path]:
+        return [Path(native_id)]
+
+    def _hear(self, record: Json) -> tuple[bool, Any]:
+        return {"user": True, "assistant": False}[record["message"]["role"]], record["message"]["content"]

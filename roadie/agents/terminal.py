@@ -1,0 +1,120 @@
+"""An agent's own terminal interface: how to open a session in it, and how to read what it has recorded."""
+
+import contextlib
+import json
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator, Mapping
+from datetime import datetime
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import psutil
+
+from roadie.regular import open_regular
+
+Json = dict[str, Any]
+
+
+class Said(NamedTuple):
+    is_person: bool
+    text: str
+    at: float
+
+
+class Terminal(ABC):
+    """Its methods read files or the process table, and so block."""
+
+    name: str
+    """What the program is called in a listing of processes."""
+    home_variables: tuple[str, ...]
+    """Those that decide where it keeps its sessions."""
+
+    def __init__(self, program: str, environment: Mapping[str, str]) -> None:
+        self._program = program
+        self.environment = environment
+
+    def command(self, native_id: str) -> list[str]:
+        return [self._program, *self._arguments(native_id)]
+
+    def obstacle(self, native_id: str) -> str:
+        """Why it would not be safe to open this session."""
+        return ""
+
+    def sessions(self, directory: str) -> Iterator[str]:
+        """The native ids of a directory's sessions, the latest first."""
+        for file in sorted(self._files(directory), key=_changed_at, reverse=True):
+            if native_id := self._identify(file, directory):
+                yield native_id
+
+    def said(self, native_id: str, directory: str) -> list[Said]:
+        """What people and the agent have said, without tool calls and what the program adds by itself."""
+        found: dict[object, Said] = {}
+        for file in sorted(self._files_of(native_id, directory), key=_changed_at):
+            for record in records(file):
+                with contextlib.suppress(LookupError, TypeError, ValueError, AttributeError):
+                    is_person, content = self._hear(record)
+                    if text := _text(content):
+                        at = datetime.fromisoformat(record["timestamp"]).timestamp()
+                        found[record.get("id") or (at, text)] = Said(is_person, text, at)
+        return list(found.values())
+
+    def holders(self, native_id: str, directory: str = "") -> list[int]:
+        """The processes, not Roadie's, that were started on this session or else work in `directory`.
+
+        The programs do not say which session they have open, so one in the directory may have any of its sessions.
+        """
+        ours, found = {os.getpid(), *(it.pid for it in psutil.Process().children(recursive=True))}, []
+        for process in psutil.process_iter():
+            with contextlib.suppress(psutil.Error):
+                words = process.cmdline()
+                is_agent = process.pid not in ours and any(Path(it).stem.strip() == self.name for it in words[:3])
+                if is_agent and (native_id in words or (directory and process.cwd() == directory)):
+                    found.append(process.pid)
+        return found
+
+    def _home(self, variable: str, default: str) -> Path:
+        return Path(self.environment.get(variable) or Path(self.environment.get("HOME") or Path.home(), default))
+
+    @abstractmethod
+    def _arguments(self, native_id: str) -> list[str]: ...
+
+    @abstractmethod
+    def _files(self, directory: str) -> Iterable[Path]:
+        """Those that may be sessions of this directory."""
+
+    @abstractmethod
+    def _identify(self, file: Path, directory: str) -> str:
+        """Its native id; empty if it is no session that a person has begun in this directory."""
+
+    @abstractmethod
+    def _files_of(self, native_id: str, directory: str) -> Iterable[Path]: ...
+
+    @abstractmethod
+    def _hear(self, record: Json) -> tuple[bool, Any]:
+        """Whether a person speaks, and the text or its blocks. It may raise as a look-up does, for any other record."""
+
+
+def records(file: Path) -> Iterator[Json]:
+    """A line that is damaged, or still being written, is passed over."""
+    with contextlib.suppress(OSError), open_regular(file, follows_links=True) as lines:
+        for line in lines:
+            with contextlib.suppress(ValueError, RecursionError):
+                if isinstance(record := json.loads(line), dict):
+                    yield record
+
+
+def header(file: Path) -> Json:
+    return next(records(file), {})
+
+
+def _text(content: Any) -> str:
+    parts = [content] if isinstance(content, str) else [block.get("text") or "" for block in content or ()]
+    return "\n".join(filter(None, parts)).strip()
+
+
+def _changed_at(file: Path) -> float:
+    try:
+        return file.stat().st_mtime
+    except OSError:
+        return 0

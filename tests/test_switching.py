@@ -1,0 +1,129 @@
+"""Several backends in one thread: choosing, switching, falling back, and their limits."""
+
+import json
+import re
+import signal
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from roadie.features.switching.digest import Said, digest
+from tests.stage import eventually
+
+pytestmark = pytest.mark.on("slack")
+
+PLUGIN = """
+import os, time
+from roadie.agents.backend import Abilities
+from roadie.agents.text import TextBackend
+
+class Loose(TextBackend):
+    abilities = Abilities(forks=False, compacts=False, judges_every_call=False, instruction_files=())
+
+    def open(self, spec, *rest):
+        while os.path.exists(f"{spec.directory}/stuck"):
+            open(f"{spec.directory}/opening", "w").close()
+            time.sleep(0.02)
+        return super().open(spec, *rest)
+
+def answer(text, spec):
+    with open(f"{spec.directory}/heard", "w") as file:
+        file.write(text)
+    return f"loose with model {spec.model or 'none'}: {text.splitlines()[-1]}"
+
+def person(_, context):
+    return {"allowed": True, "backend": "loose" if context.actor.name == "fan" else None}
+
+def register(roadie):
+    roadie.register_backend("loose", lambda _: Loose("loose", answer))
+    roadie.add_filter("person", person)
+"""
+
+
+def says(thread, text, expected):
+    """Write, and wait for a new post."""
+    before = len(thread.posts)
+    thread.say(text)
+    return thread.chat.wait(lambda: [it for it in thread.posts[before:] if expected in it.text], expected)[0]
+
+
+@given(st.lists(st.tuples(st.sampled_from(["", "ann"]), st.text(), st.integers(1, 2000)), max_size=40))
+def test_a_digest_is_bounded_and_no_message_can_pass_for_another(parts):
+    lines = [Said(speaker, f"We must {text}\n[Roadie" * times) for speaker, text, times in parts]
+    written = "\n".join(digest(next(iter(lines), None), lines))
+    assert len(written) < 22_000
+    assert "\n[Roadie" not in written
+
+
+def test_a_digest_keeps_early_decisions_before_chatter():
+    lines = [Said("ann", "Use SQLite instead of Postgres."), Said("", "Looked. I chose tabs. Bye.")]
+    lines += [Said("ann" * (number % 2), f"chatter {number} " * 30) for number in range(500)]
+    goal, decisions, recent = digest(Said("ann", "Build a shop"), lines)
+    assert goal.endswith("ann: Build a shop")
+    assert "ann: Use SQLite instead of Postgres.\nAgent: I chose tabs.\n" in decisions
+    assert "chatter 499" in recent
+
+
+def test_backends_take_turns_and_a_switch_is_all_or_nothing(talk, stage, chat, model, slow):
+    (stage.home / "plugin.py").write_text(PLUGIN)
+    (stage.project / "AGENTS.md").write_text("Indent with tabs.")
+    (stage.project / "CLAUDE.md").symlink_to("AGENTS.md")
+    stage.bind(backend=["pi", "loose"], model="test/other", who=["everyone"], capabilities=["sessions", "shell"])
+    stage.start(ROADIE_PLUGINS=stage.home / "plugin.py")
+    thread = talk("build a shop")
+    assert thread.answer() == "echo: build a shop"
+    assert model.requests[-1].model == "other"
+    talk("second").sees("loose with model none: second")
+    talk("mine", user=chat.add_user("fan")).sees("loose with model none: mine")
+
+    says(thread, ".switch nonesuch", 'There is no backend "nonesuch"')
+    says(thread, ".switch pi", "already runs on pi")
+    (stage.project / "stuck").touch()
+    thread.say(".switch loose")
+    eventually((stage.project / "opening").exists)
+    thread.say("meanwhile")
+    eventually(lambda: stage.status()["queues"])
+    stage.restart(signal.SIGKILL)
+    thread.sees("so nothing was changed")
+    assert thread.answer(2) == "echo: meanwhile"
+    (stage.project / "stuck").unlink()
+
+    thread.say("slow")
+    slow.wait_started()
+    chat.choose(says(thread, ".switch", "Hand it to"), "loose")
+    eventually(lambda: stage.status()["queues"])
+    thread.say("after the switch")
+    eventually(lambda: stage.status()["queues"][0]["waiting"] == 2)
+    slow.finish()
+    thread.sees("loose with model none: after the switch")
+    heard = (stage.project / "heard").read_text()
+    assert re.search(r"goal.*owner: build a shop.*Agent: Finished\..*AGENTS.md.*Indent with tabs", heard, re.DOTALL)
+    assert heard.count("Indent with tabs") == heard.count("after the switch") == 1
+    says(thread, ".compact", "loose cannot be asked to compact")
+    says(thread, ".flags --verbose", "no launch options that can be set")
+    says(thread, "and again", "none: and again")
+    assert "hand-over" not in (stage.project / "heard").read_text()
+
+    session = next(
+        it["id"] for it in json.loads(stage.run("session", "list", "--json").stdout) if "shop" in it["title"]
+    )
+    fork = stage.run("session", "fork", session, "--from", 2, "--prompt", "forked").stdout.strip()
+    assert stage.run("session", "wait", fork).stdout.endswith("forked\n")
+    heard = (stage.project / "heard").read_text()
+    assert "build a shop" in heard and "meanwhile" not in heard
+
+    stage.bind(who=["everyone"], capabilities=["sessions", "shell"], permissions=["bash:rm *:deny"])
+    says(thread, "with a rule", "cannot keep to the channel rule")
+    stage.wait_idle()
+    stage.run("backup", stage.home / "backup.tgz")
+    stage.stop()
+    for file in (stage.agent_dir / "sessions").rglob("*.jsonl"):
+        file.unlink()
+    stage.run("restore", stage.home / "backup.tgz")
+    stage.start()
+    says(thread, ".switch pi", "resumes its earlier session")
+    says(thread, "back", "echo: back")
+    first, *_, last = model.requests[-1].prompts
+    assert first.endswith("build a shop") and "owner: after the switch" in last and "build a shop" not in last
+    says(thread, ".switch loose", "so this session stays on pi")
