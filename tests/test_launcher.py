@@ -16,7 +16,7 @@ from roadie.errors import UsageError
 from tests.fakes.model import Bash, Tool
 from tests.far_side import FarSide
 from tests.stage import eventually
-from tests.talk import Thread
+from tests.talk import Slow, Thread
 from tests.test_files import attached, git, images, png, replies, uploaded, write
 
 pytestmark = pytest.mark.on("slack")
@@ -44,14 +44,14 @@ def test_a_project_behind_ssh_is_like_one_here(talk, chat, stage, model, far):
     write(stage.project, here | {".pi/agents/local.md": "---\ndescription: x\n---\n"})
     write(far.project, {"a.txt": "there\n", "src/b.py": "b", "src/.env": "x", "src/node_modules/c.py": "", odd: "odd"})
     write(far.project, {"private/key": "hidden", ".pi/prompts/greet.md": "Greetings from afar."})
-    write(far.home, {"notes": "outside"})
+    write(far.home, {"notes": "outside", "open": "at home"})
     (far.project / "link").symlink_to("private/key")
     (far.project / "out").symlink_to(far.home_there)
     os.mkfifo(far.project / "pipe")
     git(far.project, "init")
     git(far.project, "add", "a.txt")
     git(far.project, "commit", "-m", "First")
-    stage.bind(launcher=far.launcher, permissions=["read:private/*:deny", "outside:deny"])
+    stage.bind(launcher=far.launcher, permissions=["read:private/*:deny", "outside:deny", "outside:~/open:allow"])
     stage.start(ONLY_HERE="yes")
 
     model.on("look", lambda request: Tool("read", {"path": str(attached(request)[1])}), last_result)
@@ -66,6 +66,7 @@ def test_a_project_behind_ssh_is_like_one_here(talk, chat, stage, model, far):
     assert thread.ask(f"read {odd}") == "odd"
     assert "private" in thread.ask("read link")
     assert "outside:deny" in thread.ask("read out/notes")
+    assert thread.ask("read ~/open") == "at home"
     assert "data directory" in thread.ask("read ~/.roadie-remote/pi-relay")
 
     replies(thread, "!echo changed >>a.txt; echo $USER-${#ROADIE_TURN_TOKEN}; exit 3", "builder-32")
@@ -96,15 +97,31 @@ def test_a_project_behind_ssh_is_like_one_here(talk, chat, stage, model, far):
         ".pi/agents/local.md",
     }
 
+    slow = Slow(far.project)
+    model.on("slow", Bash(slow.command), "Finished.")
+    model.on("steered", lambda request: f"{images(request)} more")
+    thread.say("slow")
+    slow.wait_started()
+    thread.say("steered", files={"more.png": png()})
+    eventually(lambda: list(far.home.glob(".roadie-remote/files/*/more.png")), "the image to be copied")
+    slow.finish()
+    thread.sees("1 more")
+
     listed = replies(thread, ".help", "greet").text
     assert "local" not in listed
     thread.ask(".greet")
     assert "Greetings from afar." in model.requests[-1].prompts[-1]
     assert "launcher" in stage.run("send", "--channel", stage.channel.channel, "--cwd", "src", "hi", status=2).stderr
 
+    stage.run(
+        "send", "--channel", stage.channel.channel, "--send-at", "in 1s", "--pre-run", "cat src/b.py; id -un", "due"
+    )
+    model.wait(lambda: any("bbuilder" in it.prompts[-1] for it in model.requests), "the pre-run's output")
+    stage.run("credentials", "add", "--provider", "test", stdin="pooled-secret")
     thread.say(".fork aside")
     fork = eventually(lambda: next((it for it in model.requests if it.said == "aside"), None), "the fork's turn")
-    assert "look" in fork.prompts[0] and len(list(far.home.glob(".pi/agent/sessions/*/*.jsonl"))) == 2
+    assert "look" in fork.prompts[0] and len(list(far.home.glob(".pi/agent/sessions/*/*.jsonl"))) == 3
+    assert fork.key == "pooled-secret"
     assert not list(stage.agent_dir.glob("sessions/*/*"))
     stage.run("backup", stage.home / "backup.tar.gz")
     with tarfile.open(stage.home / "backup.tar.gz") as backup:
@@ -124,7 +141,8 @@ def test_nothing_is_left_running_there(talk, chat, stage, model, far):
 
     thread.say("!" + LINGER.format(602))
     lingers(far, 602)
-    assert not far.processes("ROADIE_TURN_TOKEN")
+    token = next(filter(None, (it.environ().get("ROADIE_TURN_TOKEN") for it in far.processes("sleep 602"))))
+    assert not far.processes(token)
     thread.say(".abort")
     eventually(lambda: not far.processes("sleep 602"), "the command to end")
 
