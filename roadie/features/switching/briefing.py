@@ -65,10 +65,8 @@ def _instructions(workshop: Workshop, briefing: Briefing) -> list[str]:
     read_anyway = workshop.backends[briefing.session.backend].abilities.instruction_files
     if set(INSTRUCTION_FILES) <= set(read_anyway):
         return []
-    workspace, acts = (
-        Workspace.of(workshop, briefing.grant.policy),
-        OwnActs(workshop.hooks, briefing.grant, is_sweeping=True),
-    )
+    workspace = Workspace.of(workshop, briefing.grant.policy)
+    acts = OwnActs(workshop.hooks, briefing.grant, workspace.disk, is_sweeping=True)
 
     def text_of(name: str) -> str:
         acts.check("read", name)
