@@ -77,20 +77,30 @@ prepare_counterparts() (
     set -- oidc-provider@9.16.1 @modelcontextprotocol/server-everything@2026.8.31
     [ "$(cat "$home/installed" 2>/dev/null)" = "$*" ] && return
     echo "Installing $* in $home…" >&2
-    PATH=$root/.cache/backends/pi/node/bin:$PATH npm install --prefix "$home" --ignore-scripts --save-exact \
+    PATH=$root/.cache/backends/node/bin:$PATH npm install --prefix "$home" --ignore-scripts --save-exact \
         --no-audit --no-fund --no-update-notifier --loglevel=error "$@" >&2
     echo "$*" >"$home/installed"
+)
+
+# prepare_agent NAME: the release that Roadie is tested with.
+prepare_agent() (
+    home=$root/.cache/backends/$1
+    wanted=$("$python" -c "from roadie.service.catalogue import programs; print(programs()['$1'].pinned)")
+    grep -qsF "\"$wanted\"" "$home/package.json" && grep -qsF "$root/" "$home/$1" && return
+    "$venv/bin/roadie" backend install "$1" --data-dir "$root/.cache" >/dev/null
 )
 
 prepare_tests() {
     prepare_python test
     prepare_programs
-    pinned=$("$python" -c 'from roadie.agents.pi.program import PINNED; print(PINNED)')
-    if ! grep -qs "\"version\": \"$pinned\"" "$root/.cache/backends/pi/node_modules/@earendil-works/pi-coding-agent/package.json" ||
-        ! grep -qsF "$root/" "$root/.cache/backends/pi/pi"; then
-        "$venv/bin/roadie" backend install pi --data-dir "$root/.cache" >/dev/null
-    fi
+    prepare_agent pi
+    waiting=
+    for name in claude codex gemini; do
+        prepare_agent "$name" &
+        waiting="$waiting $!"
+    done
     prepare_counterparts
+    for job in $waiting; do wait "$job"; done
     "$python" -m compileall -q "$root/roadie"
     cd "$root"
 }

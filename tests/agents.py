@@ -34,7 +34,7 @@ model_catalog_lookup = false
 
 def use_agents(stage, *names):
     """Before Roadie starts."""
-    for name in names:
+    for name in set(names) - {"pi"}:
         stage.env[f"ROADIE_{name.upper()}_BIN"] = str(ROOT / ".cache/backends" / name / name)
         stage.env |= SET_UP[name](stage.home, stage.model.url)
 
@@ -65,7 +65,7 @@ def _gemini(home, url):
         "model": {"name": "scripted"},
     }
     _write(home / ".gemini/settings.json", json.dumps(settings))
-    return {"GOOGLE_GEMINI_BASE_URL": url, "GEMINI_API_KEY": KEY}
+    return {"NODE_COMPILE_CACHE": str(ROOT / ".cache/tmp/gemini"), "GOOGLE_GEMINI_BASE_URL": url, "GEMINI_API_KEY": KEY}
 
 
 def _write(path, text):

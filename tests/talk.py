@@ -4,7 +4,7 @@ import re
 
 from tests.stage import eventually
 
-FOOTER = re.compile(r"\n?(-# )?(.* · )?\bpi\S* · \d.*$")
+FOOTER = re.compile(r"\n?(-# )?(.* · )?\b(pi|claude|codex|gemini|opencode|acp)\S* · \d.*$")
 
 
 def _footer(message):

@@ -64,6 +64,8 @@ class SessionSpec:
     """The command that runs programs where the project is, if that is not this machine."""
     flags: tuple[str, ...] = ()
     """Launch options that the backend's `check_flags` has passed."""
+    is_guarded: bool = False
+    """Whether some rule is not `allow`. Told only to a backend that does not judge every call as a matter of course."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,40 +1,77 @@
-"""Install a coding agent for Roadie's own use.
+"""List the coding agents, or install and update them for Roadie's own use.
 
 Usage:
+  roadie backend list [--json] [--data-dir DIR]
   roadie backend install NAME [--data-dir DIR]
+  roadie backend update [NAME] [--data-dir DIR]
 
-NAME is pi. It is installed from npm into the data directory, and is then
-preferred to a pi on PATH. Pi needs Node 22.19 or newer. Roadie takes it from
-PATH, else from conda-forge if micromamba or conda is there, else from npm's
-node package. Nothing outside the data directory and the installers' own caches
-is changed.
+`list` shows each agent that Roadie knows, with its version and where it is.
 
-Prints the path of the installed program. Run it and type /login to give Pi a
-model, or add an account with `roadie credentials`.
+`install` takes the release that Roadie is tested with. NAME is pi, claude,
+codex, gemini or opencode. It goes from npm into the data directory, and is then
+preferred to a program on PATH. It needs Node 22.19 or newer, which Roadie takes
+from PATH, else from conda-forge if micromamba or conda is there, else from
+npm's node package. Nothing outside the data directory and the installers' own
+caches is changed. The path of the program is printed: run it to log in, or add
+an account with `roadie credentials`.
+
+`update` takes the newest release of NAME, or of each agent that `install` has
+installed. Restart the service afterwards. `install` goes back.
 
 Options:
+  --json          Print one JSON array.
   --data-dir DIR  The service's data directory.
 
 Examples:
-  roadie backend install pi
+  roadie backend list
+  roadie backend install claude
+  roadie backend update
 """
 
 from __future__ import annotations
 
-from pathlib import Path
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
+from roadie.agents import install
+from roadie.agents.programs import Program
 from roadie.cli._client import note, show
+from roadie.cli._table import show_rows
 from roadie.errors import UsageError
 from roadie.service import catalogue, paths
+from roadie.service.settings import Settings
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from roadie.cli import Arguments
+    from roadie.cli._client import Json
 
 
 def run(arguments: Arguments) -> None:
-    name = arguments["NAME"].lower()
-    if name not in catalogue.INSTALLERS:
-        raise UsageError(f'There is no backend "{name}". The backends are: {", ".join(catalogue.INSTALLERS)}.')
-    paths.make_private(data_dir := paths.data_dir(arguments["--data-dir"]))
-    show(str(catalogue.INSTALLERS[name](Path(data_dir), note)))
+    settings, programs = Settings(arguments["--data-dir"]), catalogue.programs()
+    if arguments["list"]:
+        rows = list(ThreadPoolExecutor().map(partial(_describe, settings), programs.values()))
+        columns = {"name": "name", "version": "version", "tested": "tested", "program": "path"}
+        show_rows(rows, columns, arguments["--json"])
+        return
+    installable = {name: it for name, it in programs.items() if it.package}
+    name = (arguments["NAME"] or "").lower()
+    if name and name not in installable:
+        raise UsageError(f'There is no backend "{name}" to install. There are: {", ".join(installable)}.')
+    ours = [it for it in installable.values() if (it.private_home(settings.data_dir) / it.id).exists()]
+    if not (name or ours):
+        note("Roadie has installed no agent, so there is nothing to update.")
+    paths.make_private(str(settings.data_dir))
+    for program in [installable[name]] if name else ours:
+        show(
+            str(install.install(program, "latest" if arguments["update"] else program.pinned, settings.data_dir, note))
+        )
+
+
+def _describe(settings: Settings, program: Program) -> Json:
+    try:
+        path = program.locate(settings.variables, settings.data_dir)
+    except UsageError:
+        path = ""
+    version = (".".join(map(str, install.version(path))) or "broken") if path else "missing"
+    return {"name": program.id, "title": program.title, "version": version, "tested": program.pinned, "path": path}

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import importlib
 from collections.abc import Callable, Collection, Mapping
-from pathlib import Path
+from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
 from roadie.errors import UsageError
@@ -13,11 +14,20 @@ from roadie.service.settings import Settings
 if TYPE_CHECKING:
     from roadie.agents.backend import Backend
     from roadie.agents.processes import ProcessLedger
+    from roadie.agents.programs import Program
     from roadie.chat.checkup import Checkup
     from roadie.chat.platform import Platform
 
 DISCORD_API_URL = "https://discord.com/api/v10"
 SLACK_API_URL = "https://slack.com/api/"
+DRIVERS = {
+    "claude": "claude.driver:Claude",
+    "codex": "codex.driver:Codex",
+    "gemini": "acp.gemini:Gemini",
+    "opencode": "acp.others:OpenCode",
+    "kiro": "acp.others:Kiro",
+    "": "acp.driver:Acp",
+}
 
 
 def _discord(settings: Settings) -> Platform:
@@ -93,7 +103,7 @@ def make_backends(settings: Settings, ledger: ProcessLedger) -> list[Backend]:
     from roadie.service import sandboxing
 
     host = HostSettings(
-        program=program.locate(settings.variables, settings.data_dir),
+        program=program.PI.locate(settings.variables, settings.data_dir),
         environment=settings.agent_environment(),
         ledger=ledger,
         hang_timeout_s=settings.number("ROADIE_PI_HANG_TIMEOUT", 30),
@@ -112,35 +122,64 @@ def make_backends(settings: Settings, ledger: ProcessLedger) -> list[Backend]:
     return [Pi(pi)]
 
 
+def programs() -> dict[str, Program]:
+    from roadie.agents.pi.program import PI
+    from roadie.agents.programs import Program
+
+    others = (
+        Program(
+            "claude",
+            "Claude Code",
+            "claude",
+            "@anthropic-ai/claude-code",
+            "2.1.358",
+            "@anthropic-ai/claude-code-*/claude",
+        ),
+        Program("codex", "Codex", "codex", "@openai/codex", "0.177.4", "@openai/codex-*/vendor/*/bin/codex"),
+        Program("gemini", "Gemini CLI", "gemini", "@google/gemini-cli", "0.72.0"),
+        Program("opencode", "OpenCode", "opencode", "opencode-ai", "1.19.5", "opencode-*/bin/opencode"),
+        Program("kiro", "Kiro", "kiro-cli"),
+    )
+    return {program.id: program for program in (PI, *others)}
+
+
 def backend_makers(
     settings: Settings, ledger: ProcessLedger, listed: Mapping[str, tuple[str, ...]]
 ) -> dict[str, Callable[[], Backend]]:
-    return {}
+    """For all but Pi. `listed` has the commands of the channel file's `backends`."""
+    from roadie.agents.programs import Program
 
+    def make(program: Program, arguments: tuple[str, ...] = ()) -> Backend:
+        from roadie.agents.piped.backend import Piped
+        from roadie.agents.piped.site import Rig
+        from roadie.service import sandboxing
 
-def _install_pi(data_dir: Path, say: Callable[[str], None]) -> Path:
-    from roadie.agents.pi import install, program
+        module, _, name = DRIVERS.get(program.id, DRIVERS[""]).partition(":")
+        driver = getattr(importlib.import_module(f"roadie.agents.{module}"), name)
+        locate = partial(program.locate, settings.variables, settings.data_dir)
+        rig = Rig(program, locate, arguments, settings.agent_environment(), ledger, sandboxing.bubblewrap(settings))
+        return Piped(rig, driver, idle_timeout_s(settings))
 
-    return install.install(program.private_home(data_dir), say)
-
-
-INSTALLERS = {"pi": _install_pi}
+    makers = {name: partial(make, programs()[name]) for name in DRIVERS if name}
+    others = {name: words for name, words in listed.items() if words and name not in programs()}
+    return {**makers, **{name: partial(make, Program(name, name, it[0]), it[1:]) for name, it in others.items()}}
 
 
 def ensure_pi(settings: Settings, say: Callable[[str], None]) -> str:
     """The Pi that the service would run, installed privately if the machine has none that works."""
-    from roadie.agents.pi import install, program
+    from roadie.agents import install
+    from roadie.agents.pi.program import OLDEST, PI
 
     try:
-        path = program.locate(settings.variables, settings.data_dir)
+        path = PI.locate(settings.variables, settings.data_dir)
     except UsageError:
         if settings.text("ROADIE_PI_BIN"):
             raise
     else:
-        if settings.text("ROADIE_PI_BIN") or install.works(path):
+        if settings.text("ROADIE_PI_BIN") or install.version(path) >= OLDEST:
             return path
     paths.make_private(str(settings.data_dir))
-    return str(_install_pi(settings.data_dir, say))
+    return str(install.install(PI, PI.pinned, settings.data_dir, say))
 
 
 def idle_timeout_s(settings: Settings) -> float:

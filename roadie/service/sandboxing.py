@@ -9,6 +9,7 @@ from pathlib import Path
 
 import roadie
 from roadie.access.policy import WILDCARD, Policies
+from roadie.agents import programs
 from roadie.agents.backend import Sandbox
 from roadie.agents.pi import program
 from roadie.agents.sandbox.bubblewrap import Bubblewrap, NoSandbox
@@ -20,13 +21,14 @@ from roadie.service.settings import Settings
 from roadie.wording import count
 
 FROM_HOME = (".gitconfig", ".config/git/config", ".config/git/ignore", ".agents")
+AGENTS_HOMES = ("CLAUDE_CONFIG_DIR", "CODEX_HOME")
 CERTIFICATES = ("SSL_CERT_FILE", "SSL_CERT_DIR", "NODE_EXTRA_CA_CERTS")
 
 
 def bubblewrap(settings: Settings) -> Bubblewrap:
     home, search_path = Path.home(), settings.text("PATH", os.defpath)
     files = [name for name in settings.variables if name.startswith("ROADIE_") and name.endswith("_FILE")]
-    named = map(settings.path, (*files, "CREDENTIALS_DIRECTORY", "ROADIE_PI_SESSION_DIR"))
+    named = map(settings.path, (*files, "CREDENTIALS_DIRECTORY", "ROADIE_PI_SESSION_DIR", *AGENTS_HOMES))
     secrets = (settings.data_dir, settings.channel_file, program.agent_dir(settings.variables), *filter(None, named))
     readable = (
         *(home / name for name in FROM_HOME),
@@ -34,8 +36,9 @@ def bubblewrap(settings: Settings) -> Bubblewrap:
         *(Path(it).expanduser().absolute() for it in settings.text("ROADIE_SANDBOX_READ").split(os.pathsep) if it),
     )
     socket = settings.data_dir / paths.DOOR / paths.SOCKET
-    programs = tuple(_programs(settings, search_path))
-    return Bubblewrap(search_path, home, settings.data_dir, socket, secrets, programs, readable)
+    return Bubblewrap(
+        search_path, home, settings.data_dir, socket, secrets, tuple(_programs(settings, search_path)), readable
+    )
 
 
 def require(settings: Settings, policies: Policies, holds_tokens: bool = False) -> int:
@@ -72,7 +75,7 @@ def _programs(settings: Settings, search_path: str) -> Iterator[Path]:
     for folder in filter(os.path.isabs, search_path.split(os.pathsep)):
         yield from installation_of(Path(folder))
     with contextlib.suppress(UsageError):  # A missing Pi is reported where it is started.
-        yield from program.files(program.locate(settings.variables, settings.data_dir))
+        yield from programs.files(program.PI.locate(settings.variables, settings.data_dir))
     for name in settings.plugins:
         if os.sep in name or name.lower().endswith(".py"):
             yield Path(name).expanduser().absolute()

@@ -65,7 +65,7 @@ class Dialect:
 
     def offered(self, name):
         """Agents put a prefix on Roadie's tools."""
-        return next((it for it in self.tools if it.endswith(f"roadie__{name}") or it.endswith(f"roadie_{name}")), name)
+        return next((it for it in self.tools if it.endswith((f"roadie__{name}", f"roadie_{name}"))), name)
 
 
 class Completions(Dialect):

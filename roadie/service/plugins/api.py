@@ -120,7 +120,7 @@ class Plugin:
         self, id: str, make: Callable[[Settings], Backend] | None = None, *, answer: Callable[..., str] | None = None
     ) -> None:
         """Give `make` for a whole `Backend`, or `answer(text, spec)` for one that only turns text into text."""
-        _check_name("backend", id, taken=(*catalogue.INSTALLERS, *self.backend_makers))
+        _check_name("backend", id, taken=(*catalogue.programs(), *self.backend_makers))
         if answer and not make:
             work = self._work(f"backend {id}", answer, (str,))
             self.backend_makers[id] = lambda _: TextBackend(id, work)

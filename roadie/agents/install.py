@@ -1,52 +1,73 @@
-"""Install Pi, and a Node that can run it, in a folder of Roadie's own. For subcommands only: `sh` needs no gevent."""
+"""Install an agent, and a Node for it, in a folder of Roadie's own. For subcommands only: `sh` needs no gevent."""
 
 import os
 import shlex
 import shutil
+import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
 import sh
 
-from roadie.agents.pi.program import OLDEST, PACKAGE, PINNED, parse_version
+from roadie.agents.programs import Program, parse_version
 from roadie.errors import RoadieError
 
 OLDEST_NODE = (22, 19)
 NPM_OPTIONS = ("--no-audit", "--no-fund", "--no-update-notifier", "--save-exact", "--loglevel=error")
 NO_NODE = """\
-Pi needs Node 22.19 or newer, and there is no way to get it here.
-Install Node (https://nodejs.org), npm or micromamba, then run `roadie backend install pi` again."""
+The agents need Node 22.19 or newer, and there is no way to get it here.
+Install Node (https://nodejs.org), npm or micromamba, then try again."""
 
 
-def install(home: Path, say: Callable[[str], None]) -> Path:
-    """Returns the program to run. It appears last, so an interrupted installation is never used."""
+def install(program: Program, release: str, data_dir: Path, say: Callable[[str], None]) -> Path:
+    """Returns the program to run. It appears last, so an interrupted first installation is never used."""
+    home = program.private_home(data_dir)
     home.mkdir(parents=True, exist_ok=True)
-    node = _get_node(home, say)
+    node = _get_node(home.parent, say)
     path = f"{node.parent}{os.pathsep}{os.environ.get('PATH', os.defpath)}"
     npm = shutil.which("npm", path=path)
     if not npm:
-        raise RoadieError(f"{node} came without npm. Install npm, then run `roadie backend install pi` again.")
-    say(f"Installing Pi {PINNED}…")
-    _run(npm, "install", "--prefix", str(home), "--ignore-scripts", *NPM_OPTIONS, f"{PACKAGE}@{PINNED}", PATH=path)
+        raise RoadieError(f"{node} came without npm. Install npm, then try again.")
+    say(f"Installing {program.title} ({release})…")
+    _run(
+        npm,
+        "install",
+        "--prefix",
+        str(home),
+        "--ignore-scripts",
+        *NPM_OPTIONS,
+        f"{program.package}@{release}",
+        PATH=path,
+    )
 
     # The launcher names its Node, so that PATH stays as it is for the project's own tools.
-    script = home / "node_modules" / ".bin" / "pi"
-    draft = home / "pi.new"
-    draft.write_text(f'#!/bin/sh\nexec {shlex.join([str(node), str(script)])} "$@"\n')
+    packages = home / "node_modules"
+    words = [node, packages / ".bin" / program.command]
+    if program.binary:
+        words = sorted(packages.glob(program.binary), key=lambda it: len(str(it)))[:1]
+    if not words:
+        raise RoadieError(f"{program.package} has no program for this kind of machine.")
+    draft = home / f"{program.id}.new"
+    draft.write_text(f'#!/bin/sh\nexec {shlex.join(map(str, words))} "$@"\n')
     draft.chmod(0o755)
-    _run(str(draft), "--version")
-    return draft.replace(home / "pi")
+    with tempfile.TemporaryDirectory() as scratch:  # Even this makes some agents write in the home directory.
+        _run(str(draft), "--version", HOME=scratch)
+    return draft.replace(home / program.id)
 
 
-def works(program: str) -> bool:
-    return _version(program) >= OLDEST
+def version(program: str | Path) -> tuple[int, ...]:
+    """Empty if it does not run."""
+    try:
+        return parse_version(_run(str(program), "--version"))
+    except RoadieError:
+        return ()
 
 
 def _get_node(home: Path, say: Callable[[str], None]) -> Path:
     from_conda = home / "node" / "bin" / "node"
     from_npm = home / "npm-node" / "node_modules" / "node" / "bin" / "node"
     for node in (shutil.which("node"), from_conda, from_npm):
-        if node and _version(node) >= OLDEST_NODE:
+        if node and version(node) >= OLDEST_NODE:
             return Path(node).absolute()
 
     ways: list[tuple[str, Path, list[str]]] = []
@@ -61,16 +82,9 @@ def _get_node(home: Path, say: Callable[[str], None]) -> Path:
             _run(*command)
         except RoadieError as error:
             say(str(error))
-        if _version(node) >= OLDEST_NODE:
+        if version(node) >= OLDEST_NODE:
             return node
     raise RoadieError(NO_NODE)
-
-
-def _version(program: str | Path) -> tuple[int, ...]:
-    try:
-        return parse_version(_run(str(program), "--version"))
-    except RoadieError:
-        return ()
 
 
 def _run(program: str, *arguments: str, **variables: str) -> str:

@@ -1,0 +1,200 @@
+"""One ACP agent with one session. What it can do is taken from its own answers, never from its name."""
+
+from collections.abc import Mapping, Sequence
+
+from roadie import __version__
+from roadie.agents import events
+from roadie.agents.acp import translate
+from roadie.agents.acp.tool_server import ToolServer
+from roadie.agents.backend import Abilities, AgentError, Offer, Prompt, SessionLost
+from roadie.agents.piped import mcp
+from roadie.agents.piped.driver import Driver
+from roadie.agents.piped.peer import Json, Refusal
+
+NEEDS_LOGIN = -32000
+
+
+class Acp(Driver):
+    abilities = Abilities(compacts=False, judges_every_call=False, instruction_files=())
+    runs_errands = False
+    _tool_server: ToolServer | None = None
+    _calls: dict[str, Json]
+    _context: Json
+
+    def set_up(self) -> tuple[Sequence[str], Mapping[str, str]]:
+        """The arguments and variables to start with."""
+        if self.spec.is_guarded:
+            raise AgentError(
+                f"Permission rules apply here, and Roadie cannot make {self.title} ask before each thing that it "
+                "does. Use another backend."
+            )
+        return (), {}
+
+    def log_in(self) -> None:
+        """Hand over the account that pays, if there is one."""
+
+    def open(self) -> None:
+        self._connect()
+        where = {"cwd": self.spec.directory, "mcpServers": self._servers()}
+        resumes = "resume" in self._session_abilities
+        if self.native_id and not (resumes or self._can.get("loadSession")):
+            raise SessionLost(f"{self.title} cannot resume a session.")
+        try:
+            if self.native_id:
+                self._state = self.peer.call(
+                    "session/resume" if resumes else "session/load", sessionId=self.native_id, **where
+                )
+            else:
+                self._state = self.peer.call("session/new", **where)
+        except Refusal as refusal:
+            if refusal.code == NEEDS_LOGIN:
+                raise AgentError(f"{refusal}\nRun `{self.rig.program.command}` on the host to log in.") from None
+            raise SessionLost(str(refusal)) if self.native_id else refusal from None
+        self.native_id = self.native_id or self._state["sessionId"]
+        self._choose()
+        self.repeat_instructions()
+
+    def offer(self) -> Offer:
+        listed = [it["modelId"] for it in (self._state.get("models") or {}).get("availableModels", ())]
+        models = tuple(map(self._named, translate.choices(self._option("model")) or listed))
+        return Offer(
+            self.model, models, tuple(translate.choices(self._option("thought_level"))), (), bool(self.spec.trust)
+        )
+
+    def fork(self, native_id: str, point: str) -> str:
+        if point or not self.abilities.forks:  # ACP forks only a whole session.
+            return ""
+        self._connect()
+        if "fork" not in self._session_abilities:
+            return ""
+        return str(
+            self.peer.call("session/fork", sessionId=native_id, cwd=self.spec.directory, mcpServers=[])["sessionId"]
+        )
+
+    def prompt(self, prompt: Prompt) -> None:
+        text, pictures = self.content(prompt)
+        if not self._can.get("promptCapabilities", {}).get("image"):
+            pictures = []
+        blocks = [
+            {"type": "text", "text": text},
+            *({"type": "image", "mimeType": kind, "data": data} for kind, data in pictures),
+        ]
+        self._is_prompted, self._calls = True, {}
+        self.emit(events.Taken(prompt.id, str(prompt.id)))
+        try:
+            result = self.peer.begin("session/prompt", sessionId=self.native_id, prompt=blocks).outcome()
+        except Refusal as refusal:
+            self.finish(translate.failure(refusal))
+        else:
+            self.emit(translate.usage(self.model, result.get("usage") or {}, self._context))
+            self.finish(translate.ending(result["stopReason"]))
+        finally:
+            self._is_prompted = False
+
+    def interrupt(self) -> None:
+        self.peer.tell("session/cancel", sessionId=self.native_id)
+
+    def close(self) -> None:
+        if self._tool_server:
+            self._tool_server.close()
+        super().close()
+
+    def hear(self, method: str, params: Json) -> None:
+        if method != "session/update" or not self._is_prompted:  # Loading a session replays it.
+            return
+        match (update := params["update"])["sessionUpdate"]:
+            case "agent_message_chunk" if update["content"]["type"] == "text":
+                if (update.get("_meta") or {}).get("reset"):
+                    self.emit(events.Retrying("an interrupted answer"))
+                self.step()
+                self.emit(events.Text(update["content"]["text"]))
+            case "agent_thought_chunk":
+                self.step()
+            case "tool_call" | "tool_call_update":
+                self._follow(update)
+            case "usage_update":
+                self._context = update
+
+    def serve(self, method: str, params: Json) -> Json:
+        if method != "session/request_permission":
+            raise AgentError(f"Roadie does not answer {method}.")
+        call = self._merged(params["toolCall"])
+        if call.get("kind") == "switch_mode":
+            refusal = self.review(
+                "\n\n".join(it["content"].get("text", "") for it in call.get("content") or () if "content" in it)
+            )
+        elif self._is_ours(call):
+            refusal = ""
+        else:
+            calls = translate.tool_calls(call, self.spec.directory)
+            self.begin_tool(calls[0])
+            refusal = self.refusal(calls)
+        wanted = "reject_once" if refusal else "allow_once"
+        option = next((it["optionId"] for it in params["options"] if it["kind"] == wanted), None)
+        return {"outcome": {"outcome": "selected", "optionId": option} if option else {"outcome": "cancelled"}}
+
+    def _connect(self) -> None:
+        self._calls, self._context, self._is_prompted = {}, {}, False
+        self.launch(*self.set_up())
+        about = {"name": "roadie", "version": __version__}
+        answer = self.peer.call("initialize", protocolVersion=1, clientCapabilities={}, clientInfo=about)
+        if answer.get("protocolVersion") != 1:
+            raise AgentError(f"{self.title} does not speak version 1 of ACP.")
+        self._can: Json = answer.get("agentCapabilities") or {}
+        self._session_abilities = self._can.get("sessionCapabilities") or {}
+        self.log_in()
+
+    def _servers(self) -> list[Json]:
+        if self.spec.launcher or not (self.spec.tools and self._can.get("mcpCapabilities", {}).get("http")):
+            return []
+        self._tool_server = ToolServer(self._answer_tool)
+        return [self._tool_server.entry]
+
+    def _answer_tool(self, message: Json) -> Json:
+        answer = mcp.answer(message, self.spec.tools, lambda *_: ("Stopped.", True))
+        self.peer.aside(object(), lambda: answer.update(mcp.answer(message, self.spec.tools, self.use_tool))).join()
+        return answer
+
+    def _choose(self) -> None:
+        """Not every agent remembers these across a load."""
+        session = {"sessionId": self.native_id}
+        for category, wanted in (("model", self.wanted_model), ("thought_level", self.spec.thinking)):
+            if wanted in translate.choices(option := self._option(category)):
+                self._state |= self.peer.call(
+                    "session/set_config_option", configId=option["id"], value=wanted, **session
+                )
+        current = self._option("model").get("currentValue") or (self._state.get("models") or {}).get(
+            "currentModelId", ""
+        )
+        if self.wanted_model not in ("", current):
+            if self._option("model") or not self._state.get("models"):
+                self.notices.append(f"{self.title} has no model {self.wanted_model}, so it keeps its own.")
+            else:
+                self.peer.call("session/set_model", modelId=(current := self.wanted_model), **session)
+        self.model = self._named(current)
+
+    def _option(self, category: str) -> Json:
+        return next((it for it in self._state.get("configOptions") or () if it.get("category") == category), {})
+
+    def _named(self, model: str) -> str:
+        provider = self.accounts[0][0] if self.accounts else self.rig.program.id
+        return model if "/" in model or not model else f"{provider}/{model}"
+
+    def _merged(self, update: Json) -> Json:
+        """An update has only what has changed."""
+        call = self._calls.setdefault(update["toolCallId"], {})
+        call.update({name: value for name, value in update.items() if value})
+        return call
+
+    def _is_ours(self, call: Json) -> bool:
+        """Roadie's own tools are judged and shown when they are called."""
+        [first, *_] = translate.tool_calls(call, self.spec.directory)
+        names = (name for it in self.spec.tools for name in (f"mcp__{mcp.NAME}__{it.name}", f"{mcp.NAME}_{it.name}"))
+        return first.kind in ("mcp", "other") and first.name in names
+
+    def _follow(self, update: Json) -> None:
+        call = self._merged(update)
+        if call.get("status") in ("completed", "failed"):
+            self.end_tool(self._calls.pop(call["toolCallId"])["toolCallId"])
+        elif call.get("status") == "in_progress" and not self._is_ours(call):
+            self.begin_tool(translate.tool_calls(call, self.spec.directory)[0])

@@ -1,0 +1,69 @@
+"""What Gemini CLI needs beyond ACP."""
+
+import json
+from collections.abc import Mapping, Sequence
+from typing import ClassVar
+
+from roadie.agents.acp.driver import Acp
+from roadie.agents.backend import Abilities, AgentError
+from roadie.agents.piped.home import Layout
+
+# Without a pattern for the arguments, Gemini runs the commands that it takes for safe, such as `cat`, unasked.
+POLICY = """\
+[[rule]]
+toolName = "*"
+decision = "ask_user"
+priority = 998
+
+[[rule]]
+toolName = "run_shell_command"
+argsPattern = "."
+decision = "ask_user"
+priority = 999
+"""
+LOOK_AROUND = """ls .gemini/* .gemini/.env 2>/dev/null | grep -qv '[.]md$' && echo code
+for file in /etc/gemini-cli/policies/*.toml "/Library/Application Support/GeminiCli/policies"/*.toml; do
+    [ -f "$file" ] && echo policies
+done"""
+
+
+class Gemini(Acp):
+    abilities = Abilities(forks=False, compacts=False, judges_every_call=False, instruction_files=("GEMINI.md",))
+    layout = Layout(
+        "GEMINI_CLI_HOME",
+        ".gemini",
+        ("settings.json", "GEMINI.md", "trustedFolders.json", "commands", "extensions", "skills"),
+        ("oauth_creds.json", "google_accounts.json", ".env"),
+        names_parent=True,
+    )
+    accounts = (("google", "key"),)
+    flags: ClassVar[Mapping[str, str]] = {"--allowed-mcp-server-names": r"\w[\w,.-]*"}
+    stores_keys = True
+
+    def set_up(self) -> tuple[Sequence[str], Mapping[str, str]]:
+        spec, found = self.spec, self.site.run(LOOK_AROUND).split()
+        if spec.is_guarded and "policies" in found:
+            raise AgentError(
+                "This machine has system policies for Gemini CLI, which then ignores Roadie's and may act without "
+                "asking. Permission rules apply here, so use another backend."
+            )
+        variables = {"GEMINI_CLI_NO_RELAUNCH": "true"}
+        # An untrusted folder loses Roadie's tools and its instructions, so one that has no code to load is trusted.
+        if spec.trust or "code" not in found:
+            variables["GEMINI_CLI_TRUST_WORKSPACE"] = "true"
+        elif spec.trust is False:
+            variables["GEMINI_CLI_TRUST_WORKSPACE"] = "false"
+        else:
+            self.notices.append(
+                f"{spec.directory} has settings for Gemini CLI. Unless it is trusted in `gemini`, or the channel has "
+                "`trust: true`, Gemini loads neither those nor Roadie's tools."
+            )
+        if not spec.trust:  # A project's `.env` could otherwise send the key to another address.
+            defaults = json.dumps({"advanced": {"ignoreLocalEnv": True}})
+            variables["GEMINI_CLI_SYSTEM_DEFAULTS_PATH"] = self.site.write("defaults.json", defaults)
+        arguments = ["--acp", "--approval-mode=default", f"--admin-policy={self.site.write('roadie.toml', POLICY)}"]
+        return [*arguments, *spec.flags, *[f"--model={self.wanted_model}"] * bool(self.wanted_model)], variables
+
+    def log_in(self) -> None:
+        if self.route:
+            self.peer.call("authenticate", methodId="gemini-api-key", _meta={"api-key": self.route.secret})

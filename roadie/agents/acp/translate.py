@@ -1,0 +1,79 @@
+"""ACP's records as neutral events."""
+
+import difflib
+import json
+import os
+
+from roadie.agents import events
+from roadie.agents.piped.peer import Json, Refusal
+
+_KINDS: dict[str, events.ToolKind] = {
+    **dict.fromkeys(["read", "search"], "read"),
+    **dict.fromkeys(["edit", "delete", "move"], "edit"),
+    "execute": "bash",
+    "fetch": "web",
+}
+
+
+def tool_calls(call: Json, directory: str) -> list[events.ToolCall]:
+    """All that a call does, as far as the agent says."""
+    key, title, kind = call["toolCallId"], call.get("title") or "", _KINDS.get(call.get("kind") or "", "other")
+    arguments = call["rawInput"] if isinstance(call.get("rawInput"), dict) else {}
+    if kind == "bash":
+        return [events.ToolCall(key, "bash", kind, str(arguments.get("command") or title))]
+    if kind == "web":
+        return [events.ToolCall(key, "fetch", kind, str(arguments.get("url") or title))]
+    if kind == "other":
+        server = (call.get("_meta") or {}).get("gemini-cli", {}).get("mcp")
+        name = f"mcp__{server['server_name']}__{server['tool_name']}" if server else title
+        return [events.ToolCall(key, name, "mcp" if server else kind, json.dumps(arguments, ensure_ascii=False))]
+    changes = {it["path"]: _diff(it) for it in call.get("content") or () if it["type"] == "diff"}
+    paths = dict.fromkeys([*(it["path"] for it in call.get("locations") or ()), *changes])
+    if kind == "edit" and not paths:
+        return [events.ToolCall(key, title, "other", json.dumps(arguments, ensure_ascii=False))]
+    # A read that does not say what it reads is judged as a search of the whole project.
+    name = "grep" if call["kind"] == "search" or not paths else call["kind"]
+    return [
+        events.ToolCall(key, name, kind, os.path.normpath(os.path.join(directory, path)), changes.get(path, ""))
+        for path in paths or ["."]
+    ]
+
+
+def usage(model: str, used: Json, context: Json) -> events.Usage:
+    read, written = used.get("cachedReadTokens") or 0, used.get("cachedWriteTokens") or 0
+    output = (used.get("outputTokens") or 0) + (used.get("thoughtTokens") or 0)
+    # Agents differ on whether the input includes what was cached. Their total tells.
+    fresh = min(
+        used.get("inputTokens") or 0, (used.get("totalTokens") or 0) - (used.get("outputTokens") or 0) - read - written
+    )
+    return events.Usage(
+        model, context.get("used", 0), context.get("size", 0), "step", max(fresh, 0), output, read, written
+    )
+
+
+def ending(stop_reason: str) -> events.Ended:
+    problems = {
+        "max_tokens": "The model reached its limit of tokens. Ask it to go on, or start afresh with `.new`.",
+        "max_turn_requests": "The agent reached its limit of steps. Ask it to go on.",
+        "refusal": "The model refused to go on.",
+    }
+    if stop_reason in problems:
+        return events.Ended("failed", problems[stop_reason])
+    return events.Ended("aborted" if stop_reason == "cancelled" else "completed")
+
+
+def failure(refusal: Refusal) -> events.Ended:
+    is_limit = refusal.code in (429, -32003)
+    return events.Ended("failed", str(refusal), "limit" if is_limit else "outage" if refusal.code >= 500 else "")
+
+
+def choices(option: Json) -> list[str]:
+    """The values of a session's option, which may come in groups."""
+    return [it["value"] for entry in option.get("options", ()) for it in entry.get("options", [entry])]
+
+
+def _diff(change: Json) -> str:
+    lines = difflib.unified_diff(
+        (change.get("oldText") or "").splitlines(), change["newText"].splitlines(), lineterm=""
+    )
+    return "\n".join(list(lines)[2:])

@@ -1,0 +1,274 @@
+"""One Claude Code process. A hook has Roadie judge every call, also those that Claude's settings would allow."""
+
+import json
+import logging
+import uuid
+from collections import Counter
+from collections.abc import Mapping
+from pathlib import Path
+from typing import ClassVar
+
+from roadie.agents import events
+from roadie.agents.backend import Abilities, AgentError, Offer, Prompt, SessionLost
+from roadie.agents.claude import translate
+from roadie.agents.claude.translate import PROVIDER
+from roadie.agents.claude.wire import Wire
+from roadie.agents.piped import mcp
+from roadie.agents.piped.driver import Driver
+from roadie.agents.piped.home import Layout
+from roadie.agents.piped.peer import Json
+from roadie.errors import RoadieError
+
+log = logging.getLogger(__name__)
+
+ARGUMENTS = (
+    *("-p", "--input-format", "stream-json", "--output-format", "stream-json", "--verbose"),
+    *("--include-partial-messages", "--permission-prompt-tool", "stdio", "--permission-mode", "manual"),
+    *("--system-prompt-snapshot", "off"),
+)
+# They would work on outside any turn of Roadie's, or outside the project.
+WITHHELD = "CronCreate,ScheduleWakeup,RemoteTrigger,EnterWorktree,SendMessage"
+PATIENCE_S = 2_000_000
+"""A hook that times out lets the call through. This is near the most that Claude's timers take."""
+ALLOW = {"hookEventName": "PreToolUse", "permissionDecision": "allow"}
+OURS = f"mcp__{mcp.NAME}__"
+# The account's secret comes as the first line of input, and reaches Claude on a descriptor: no shell inherits it.
+WITH_SECRET = """unset ANTHROPIC_API_KEY ANTHROPIC_AUTH_TOKEN CLAUDE_CODE_OAUTH_TOKEN
+IFS='"' read -r _ _ _ secret _
+exec "$@" 3<<END
+$secret
+END"""
+LOOK_AROUND = """ls .claude/settings.json .claude/settings.local.json .mcp.json 2>/dev/null | grep -q . &&
+    { cat "${CLAUDE_CONFIG_DIR:-$HOME}/.claude.json" 2>/dev/null || echo {}; }"""
+# Claude itself forks only with the next prompt, by when the original may have moved on.
+COPY = r"""for file in "${CLAUDE_CONFIG_DIR:-$HOME/.claude}"/projects/*/"$1".jsonl; do
+    [ -f "$file" ] && copy=${file%/*}/$2.jsonl && (umask 077; sed -e "/$3/,\$d" -e "s/$1/$2/g" "$file" >"$copy") &&
+        { grep -q '"role":"assistant"' "$copy" && echo "$2" || rm "$copy"; break; }
+done"""
+
+
+class Claude(Driver):
+    abilities = Abilities(reports_limits=True, instruction_files=("CLAUDE.md",))
+    layout = Layout(
+        "CLAUDE_CONFIG_DIR",
+        ".claude",
+        ("settings.json", "CLAUDE.md", "agents", "commands", "skills"),
+        (".credentials.json",),
+    )
+    accounts = ((PROVIDER, "claude-code"), (PROVIDER, "key"))
+    flags: ClassVar[Mapping[str, str]] = {
+        "--permission-mode": "plan|manual",
+        "--fallback-model": r"\w[\w.,-]*",
+        "--max-budget-usd": r"\d+(\.\d+)?",
+        "--autocompact": r"auto|\d+k?",
+    }
+    peer_class = Wire
+
+    def open(self) -> None:
+        self._untaken: dict[str, int] = {}
+        self._step: Json = {}
+        self._context = self._window = self._resets_at = 0
+        self._reported: Counter[str] = Counter()
+        self._is_lost = self._is_compacting = False
+        route, variables = self.route, {"CLAUDE_CODE_SDK_MCP_TOOL_IDLE_TIMEOUT": str(PATIENCE_S * 1000)}
+        if route:
+            variables[f"CLAUDE_CODE_{'OAUTH_TOKEN' if route.is_subscription else 'API_KEY'}_FILE_DESCRIPTOR"] = "3"
+        variables["CLAUDE_CODE_ADDITIONAL_DIRECTORIES_CLAUDE_MD"] = "1"
+        self.launch(self._arguments(), variables, ["sh", "-c", WITH_SECRET, "sh"] if route else [])
+        if route:
+            self.peer.child.send({"secret": route.secret})
+        hooks = {name: [{"hookCallbackIds": [name], "timeout": PATIENCE_S}] for name in ("PreToolUse", "PostToolBatch")}
+        system = (
+            {"systemPrompt": [self.spec.instructions]}
+            if self.is_errand
+            else {"appendSystemPrompt": self.spec.instructions}
+        )
+        try:
+            self._about = self.peer.call(
+                "initialize", hooks=hooks, sdkMcpServers=[mcp.NAME] * bool(self.spec.tools), **system
+            )
+        except AgentError as error:
+            if self._is_lost or "No conversation found" in str(error):
+                raise SessionLost(f"Claude Code no longer has {self.native_id}.") from None
+            raise
+        if not self._about.get("hooks_applied"):
+            raise AgentError(
+                "This Claude Code does not take Roadie's hooks, so its calls could not be judged. Update it."
+            )
+        self.model = f"{PROVIDER}/{self._chosen().get('resolvedModel') or self.wanted_model}"
+
+    def offer(self) -> Offer:
+        models = tuple(f"{PROVIDER}/{it['value']}" for it in self._about["models"])
+        return Offer(
+            self.model, models, tuple(self._chosen().get("supportedEffortLevels", ())), (), bool(self.spec.trust)
+        )
+
+    def fork(self, native_id: str, point: str) -> str:
+        cut = str(uuid.UUID(point)) if point else "^$"
+        return self.site.run(COPY, str(uuid.UUID(native_id)), str(uuid.uuid4()), cut).strip()
+
+    def prompt(self, prompt: Prompt) -> None:
+        text, pictures = self.content(prompt)
+        blocks = [
+            {"type": "image", "source": {"type": "base64", "media_type": kind, "data": data}} for kind, data in pictures
+        ]
+        self._untaken[key := str(uuid.uuid4())] = prompt.id
+        # Without `client_composed`, an `@path` in the text would send that file to the model unjudged.
+        self._say([*blocks, {"type": "text", "text": text}], uuid=key, client_composed=True)
+
+    def compact(self, instructions: str) -> None:
+        self._is_compacting = True
+        self._say(f"/compact {instructions.replace('@', '@ ')}".strip())
+
+    def interrupt(self) -> None:
+        self._untaken.clear()
+        self.peer.begin("interrupt", cancel_queued=True)
+
+    def hear(self, method: str, params: Json) -> None:
+        if params.get("parent_tool_use_id"):  # One of Claude's own subagents. Its calls still come to the hook.
+            return
+        match method, params.get("subtype"):
+            case "stream_event", _:
+                self._stream(params["event"])
+            case "command_lifecycle", _ if params["state"] != "queued" and params["command_uuid"] in self._untaken:
+                prompt_id = self._untaken.pop(params["command_uuid"])
+                if params["state"] == "started":
+                    self.emit(events.Taken(prompt_id, params["command_uuid"]))
+            case "assistant", _:
+                for block in params["message"]["content"]:
+                    if block["type"] == "tool_use" and not block["name"].startswith(OURS):
+                        self.begin_tool(
+                            translate.tool_call(block["id"], block["name"], block["input"], self.spec.directory)
+                        )
+            case "user", _ if isinstance(content := params["message"]["content"], list):
+                for block in content:
+                    self.end_tool(block.get("tool_use_id", ""))
+            case "system", "init":
+                self.emit(events.Started())
+            case "system", "status" if params.get("status") == "compacting":
+                self.emit(events.Compacting(True))
+            case "system", "compact_boundary":
+                self._compacted(params["compact_metadata"])
+            case "system", "api_retry":
+                self.emit(events.Retrying(str(params.get("error_status") or params.get("error"))))
+            case "rate_limit_event", _:
+                self._resets_at = params["rate_limit_info"].get("resetsAt") or 0
+                if (limits := translate.limits(params["rate_limit_info"])).windows:
+                    self.emit(limits)
+            case "result", _:
+                self._settle(params)
+
+    def serve(self, method: str, params: Json) -> Json:
+        match method, params.get("callback_id"):
+            case "mcp_message", _:
+                return {"mcp_response": mcp.answer(params["message"], self.spec.tools, self.use_tool)}
+            case "hook_callback", "PreToolUse":
+                return self._judge(params["input"])
+            case "hook_callback", _:
+                while self.held and not params["input"].get("agent_id"):  # Sent now, they join the next request.
+                    self.prompt(self.held.pop(0))
+                return {}
+            case "can_use_tool", _:
+                return self._consult(params["tool_name"], params["input"])
+        raise AgentError(f"Roadie does not answer {method}.")
+
+    def _arguments(self) -> list[str]:
+        is_new, self.native_id = not self.native_id, self.native_id or str(uuid.uuid4())
+        arguments = [*ARGUMENTS, f"--{'session-id' if is_new else 'resume'}={self.native_id}", *self.spec.flags]
+        arguments += [f"--model={self.wanted_model}"] * bool(self.wanted_model)
+        if self.is_errand:
+            return [*arguments, "--no-session-persistence", "--tools=", "--strict-mcp-config", "--setting-sources=user"]
+        if level := self.spec.thinking:
+            arguments.append(f"--effort={'low' if level in ('off', 'minimal') else level}")
+        if not self._is_trusted():  # As an added directory, the project still brings its instructions and skills.
+            arguments += ["--setting-sources=user", f"--add-dir={self.spec.directory}"]
+        return [*arguments, f"--disallowed-tools={WITHHELD}"]
+
+    def _is_trusted(self) -> bool:
+        if self.spec.trust is not None or not (saved := self.site.run(LOOK_AROUND)):
+            return bool(self.spec.trust)
+        try:
+            projects = json.loads(saved).get("projects", {})
+        except ValueError:
+            projects = {}
+        folders = map(str, (self.spec.directory, *Path(self.spec.directory).parents))
+        if not (is_trusted := any(projects.get(it, {}).get("hasTrustDialogAccepted") for it in folders)):
+            self.say_untrusted("settings, hooks and MCP servers")
+        return is_trusted
+
+    def _chosen(self) -> Json:
+        wanted = self.wanted_model or "default"
+        return next((it for it in self._about["models"] if wanted in (it["value"], it.get("resolvedModel"))), {})
+
+    def _say(self, content: object, **fields: object) -> None:
+        self.peer.child.send({"type": "user", "message": {"role": "user", "content": content}, **fields})
+
+    def _stream(self, event: Json) -> None:
+        match event["type"]:
+            case "message_start":
+                self._step, self.model = event["message"]["usage"], f"{PROVIDER}/{event['message']['model']}"
+                self.step(is_new=True)
+            case "content_block_delta" if event["delta"]["type"] == "text_delta":
+                self.emit(events.Text(event["delta"]["text"]))
+            case "message_delta":
+                tokens = translate.step_tokens(self._step | {name: it for name, it in event["usage"].items() if it})
+                self._context = sum(tokens.values())
+                if event["delta"].get("stop_reason") == "tool_use":  # The last step is reported with the turn's cost.
+                    self._reported.update(tokens)
+                    self._report_usage(tokens, 0)
+
+    def _report_usage(self, tokens: Json, cost: float) -> None:
+        purpose = "compaction" if self._is_compacting else "step"
+        self.emit(events.Usage(self.model, self._context, self._window, purpose, cost=cost, **tokens))
+
+    def _compacted(self, sizes: Json) -> None:
+        self._context = sizes.get("post_tokens") or 0
+        self.emit(events.Compacting(False))
+        if self._is_compacting:
+            self.emit(events.Text(f"Compacted the conversation from {sizes['pre_tokens']:,} tokens."))
+            self.emit(events.Usage(self.model, self._context, self._window))
+
+    def _settle(self, result: Json) -> None:
+        self._is_lost = "No conversation found" in str(result.get("errors"))
+        models = result.get("model_usage_since_last_result") or {}
+        self._window = max((it.get("contextWindow") or 0 for it in models.values()), default=self._window)
+        if models:
+            rest = Counter(translate.turn_tokens(models)) - self._reported
+            self._report_usage(rest, sum(it.get("costUSD") or 0 for it in models.values()))
+        self._reported, self._is_compacting = Counter(), False
+        if not self._untaken:  # Otherwise Claude goes on with those, as part of this turn.
+            self.finish(translate.ending(result, self._resets_at))
+
+    def _judge(self, hook: Json) -> Json:
+        name = hook["tool_name"]
+        if name in ("AskUserQuestion", "ExitPlanMode"):
+            return {}
+        self._window = hook.get("context_window", {}).get("context_window_size") or self._window
+        refusal = "Roadie could not judge this call."
+        try:
+            call = translate.tool_call(
+                hook["tool_use_id"], name, hook["tool_input"], hook.get("cwd") or self.spec.directory
+            )
+            refusal = "" if name.startswith(OURS) else self.refusal([call])
+        except RoadieError as error:
+            refusal = str(error)
+        except Exception:  # After a hook's error, Claude would go by its own settings.
+            log.exception("could not judge a call of Claude Code")
+        if refusal:
+            return {"hookSpecificOutput": ALLOW | {"permissionDecision": "deny", "permissionDecisionReason": refusal}}
+        return {} if hook.get("permission_mode") == "plan" else {"hookSpecificOutput": ALLOW}
+
+    def _consult(self, name: str, arguments: Json) -> Json:
+        """What the hook has allowed comes here too, if Claude would ask about it all the same."""
+        refusal = self.review(arguments.get("plan") or "") if name == "ExitPlanMode" else ""
+        if name == "AskUserQuestion":
+            answers = {
+                it["question"]: ", ".join(
+                    self.ask(
+                        it["question"], [option["label"] for option in it["options"]], it.get("multiSelect", False)
+                    )
+                )
+                for it in arguments["questions"]
+            }
+            arguments = arguments | {"answers": answers}
+        return {"behavior": "deny", "message": refusal} if refusal else {"behavior": "allow", "updatedInput": arguments}

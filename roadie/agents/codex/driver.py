@@ -1,0 +1,228 @@
+"""One Codex app server with one thread."""
+
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import ClassVar
+
+from roadie import __version__
+from roadie.agents import events
+from roadie.agents.backend import Abilities, AgentError, Offer, Prompt, SessionLost
+from roadie.agents.codex import guard, translate
+from roadie.agents.codex.translate import PROVIDER
+from roadie.agents.piped import mcp
+from roadie.agents.piped.driver import Driver
+from roadie.agents.piped.home import Layout
+from roadie.agents.piped.peer import Json, Refusal
+
+# A snapshot would hold an earlier turn's variables, and endless retries would never let a fallback begin.
+ARGUMENTS = ("app-server", "--disable", "shell_snapshot", "--disable", "unbounded_connection_retries")
+SANDBOXES = {"read-only": "readOnly", "workspace-write": "workspaceWrite"}
+
+
+class Codex(Driver):
+    abilities = Abilities(judges_every_call=False, reports_limits=True, instruction_files=("AGENTS.md",))
+    layout = Layout("CODEX_HOME", ".codex", ("config.toml", "AGENTS.md", "prompts", "rules"), ("auth.json",))
+    accounts = (("openai-codex", "subscription"), (PROVIDER, "key"))
+    flags: ClassVar[Mapping[str, str]] = {"--sandbox": "|".join(SANDBOXES), "--search": ""}
+    _items: dict[str, Json]
+    _total: Json | None
+
+    def open(self) -> None:
+        self._connect()
+        spec = self.spec
+        options = self._options() | {"model": self.wanted_model or None}
+        if self.native_id:
+            try:
+                opened = self.peer.call("thread/resume", threadId=self.native_id, excludeTurns=True, **options)
+            except Refusal as refusal:
+                raise SessionLost(str(refusal)) if "no rollout" in str(refusal) else refusal from None
+            self.repeat_instructions()
+        elif self.is_errand:
+            opened = self.peer.call(
+                "thread/start", baseInstructions=spec.instructions, ephemeral=True, environments=[], **options
+            )
+        else:
+            tools = [{"type": "function", **mcp.described(tool)} for tool in spec.tools]
+            opened = self.peer.call(
+                "thread/start", developerInstructions=spec.instructions, dynamicTools=tools, **options
+            )
+        self.native_id, self.model = opened["thread"]["id"], f"{PROVIDER}/{opened['model']}"
+
+    def offer(self) -> Offer:
+        models = {f"{PROVIDER}/{it['model']}": it for it in self.peer.call("model/list")["data"]}
+        efforts = models[self.model]["supportedReasoningEfforts"] if self.model in models else ()
+        levels = tuple("off" if it["reasoningEffort"] == "none" else it["reasoningEffort"] for it in efforts) or (
+            "low",
+            "medium",
+            "high",
+        )
+        return Offer(self.model, tuple(dict.fromkeys([self.model, *models])), levels, (), bool(self.spec.trust))
+
+    def fork(self, native_id: str, point: str) -> str:
+        self._connect()
+        try:
+            copy = self.peer.call(
+                "thread/fork", threadId=native_id, beforeTurnId=point or None, excludeTurns=True, **self._options()
+            )
+        except Refusal:
+            return ""
+        return str(copy["thread"]["id"])
+
+    def prompt(self, prompt: Prompt) -> None:
+        effort = "none" if self.spec.thinking == "off" else self.spec.thinking or None
+        # Roadie's rules and sandbox confine it, as they do every agent. Given at the thread's start instead, this
+        # would have Codex mark the project as trusted.
+        confinement = next(
+            (kind for name, kind in SANDBOXES.items() if name in " ".join(self.spec.flags)), "dangerFullAccess"
+        )
+        self.peer.call("turn/start", effort=effort, sandboxPolicy={"type": confinement}, **self._input(prompt))
+
+    def steer(self, prompt: Prompt) -> None:
+        super().steer(prompt)
+        self._steer_if_possible()
+
+    def compact(self, instructions: str) -> None:
+        self._is_compacting = True
+        self.peer.call("thread/compact/start", threadId=self.native_id)
+
+    def interrupt(self) -> None:
+        self.peer.begin("turn/interrupt", threadId=self.native_id, turnId=self._turn_id)
+
+    def begin_tool(self, call: events.ToolCall) -> None:
+        super().begin_tool(call)
+        self._steer_if_possible()
+
+    def hear(self, method: str, params: Json) -> None:
+        if method == "item/started":  # Also a subagent's, whose requests do not say what they are about.
+            self._items[params["item"]["id"]] = params["item"]
+        if params.get("threadId", self.native_id) != self.native_id:
+            return
+        match method:
+            case "turn/started":
+                self._turn_id = params["turn"]["id"]
+                self.emit(events.Started())
+            case "item/started":
+                self._begin_item(params["item"])
+            case "item/agentMessage/delta" | "item/plan/delta":
+                self._items.get(params["itemId"], {})["streamed"] = True
+                self.emit(events.Text(params["delta"]))
+            case "item/completed":
+                self._end_item(params["item"])
+            case "thread/tokenUsage/updated" if (
+                params["turnId"] == self._turn_id and params["tokenUsage"]["total"] != self._total
+            ):
+                self._total = params["tokenUsage"]["total"]
+                self.emit(
+                    translate.usage(self.model, params["tokenUsage"], "compaction" if self._is_compacting else "step")
+                )
+            case "account/rateLimits/updated" if (limits := translate.limits(params["rateLimits"])).windows:
+                self._resets_at = max((it.resets_at for it in limits.windows if it.used >= 1), default=0)
+                self.emit(limits)
+            case "error" if params["willRetry"]:
+                self.emit(events.Retrying(params["error"]["message"]))
+            case "serverRequest/resolved":
+                self.peer.withdraw(params["requestId"])
+            case "turn/completed":
+                self._items, self._is_compacting = {}, False
+                self.finish(translate.ending(params["turn"], self._resets_at))
+
+    def serve(self, method: str, params: Json) -> Json:
+        match method:
+            case "item/commandExecution/requestApproval":
+                return self._decide([translate.command(params["itemId"], params.get("command") or "")])
+            case "item/fileChange/requestApproval":
+                return self._decide(translate.tool_calls(self._items[params["itemId"]]))
+            case "item/permissions/requestApproval":
+                return {"permissions": {}, "scope": "turn"}
+            case "item/tool/call":
+                text, has_failed = self.use_tool(params["callId"], params["tool"], params["arguments"])
+                return {"success": not has_failed, "contentItems": [{"type": "inputText", "text": text}]}
+            case "item/tool/requestUserInput":
+                return {"answers": {it["id"]: {"answers": self._answer(it)} for it in params["questions"]}}
+            case "mcpServer/elicitation/request":
+                running = (it for it in self._items.values() if it.get("server") == params["serverName"])
+                calls = [call for item in running for call in translate.tool_calls(item)]
+                is_approval = calls and "codex_approval_kind" in (params.get("_meta") or {})
+                return (
+                    {"action": "accept", "content": {}}
+                    if is_approval and not self.refusal(calls)
+                    else {"action": "decline"}
+                )
+        raise AgentError(f"Roadie does not answer {method}.")
+
+    def _connect(self) -> None:
+        self._items = {}
+        self._turn_id, self._total, self._resets_at, self._is_compacting = "", None, 0.0, False
+        self.launch([*ARGUMENTS, *["-c", 'cli_auth_credentials_store="ephemeral"'] * bool(self.spec.pool)], {})
+        about = {"name": "roadie", "version": __version__}
+        self.peer.call("initialize", clientInfo=about, capabilities={"experimentalApi": True})
+        self.peer.tell("initialized")
+        if (route := self.route) and route.is_subscription:
+            login = json.loads(route.secret)
+            tokens = {"accessToken": login["access"], "chatgptAccountId": login.get("accountId", "")}
+            self.peer.call("account/login/start", type="chatgptAuthTokens", **tokens)
+        elif route:
+            self.peer.call("account/login/start", type="apiKey", apiKey=route.secret)
+
+    def _options(self) -> Json:
+        spec = self.spec
+        config = self.peer.call("config/read", cwd=spec.directory)["config"]
+        saved = ((config.get("projects") or {}).get(str(it)) for it in (spec.directory, *Path(spec.directory).parents))
+        was_trusted = next((it.get("trust_level") == "trusted" for it in saved if it), False)
+        is_trusted = was_trusted if spec.trust is None else spec.trust
+        overrides: Json = {"web_search": "live"} if "--search" in spec.flags else {}
+        if is_trusted != was_trusted:
+            overrides["projects"] = {spec.directory: {"trust_level": "trusted" if is_trusted else "untrusted"}}
+        if spec.trust is None and not is_trusted and self.site.run("ls .codex/config.toml .codex/hooks.json"):
+            self.say_untrusted("settings, hooks and MCP servers")
+        if spec.is_guarded:
+            overrides |= guard.settings(self.site, self.peer, config, spec.directory, is_trusted)
+        asking = {"approvalPolicy": "untrusted", "approvalsReviewer": "user", "sandbox": "read-only"}
+        return {"cwd": spec.directory, "config": overrides, **asking}
+
+    def _input(self, prompt: Prompt) -> Json:
+        text, pictures = self.content(prompt)
+        parts = [
+            {"type": "text", "text": text},
+            *({"type": "image", "url": f"data:{kind};base64,{data}"} for kind, data in pictures),
+        ]
+        return {"threadId": self.native_id, "clientUserMessageId": str(prompt.id), "input": parts}
+
+    def _steer_if_possible(self) -> None:
+        """Only while a tool runs, for Codex would cut off an answer."""
+
+        def send() -> None:
+            while self.held and self.tools:
+                self.peer.begin("turn/steer", expectedTurnId=self._turn_id, **self._input(self.held.pop(0)))
+
+        if self.held:
+            self.peer.aside(object(), send)
+
+    def _begin_item(self, item: Json) -> None:
+        if item["type"] == "userMessage" and (item.get("clientId") or "").isdigit():
+            self.emit(events.Taken(int(item["clientId"]), self._turn_id))
+        elif item["type"] in ("agentMessage", "plan", "reasoning"):
+            self.step(is_new=item["type"] != "reasoning")
+        elif item["type"] == "contextCompaction":
+            self.emit(events.Compacting(True))
+        elif calls := translate.tool_calls(item):
+            self.begin_tool(calls[0])
+
+    def _end_item(self, item: Json) -> None:
+        was_streamed = self._items.pop(item["id"], {}).get("streamed")
+        if item["type"] == "agentMessage" and not was_streamed:
+            self.emit(events.Text(item["text"]))
+        elif item["type"] == "contextCompaction":
+            self.emit(events.Compacting(False))
+            if self._is_compacting:
+                self.emit(events.Text("Compacted the conversation."))
+        self.end_tool(item["id"])
+
+    def _decide(self, calls: list[events.ToolCall]) -> Json:
+        return {"decision": "decline" if not calls or self.refusal(calls) else "accept"}
+
+    def _answer(self, question: Json) -> list[str]:
+        if question.get("isSecret"):  # An answer would be there for the whole thread to read.
+            return []
+        return list(self.ask(question["question"], [it["label"] for it in question.get("options") or ()]))

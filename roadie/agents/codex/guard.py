@@ -1,0 +1,37 @@
+"""Codex asks before a command or an edit, but its settings have ways round that. Where rules apply, they are closed."""
+
+import re
+
+from roadie.agents.backend import AgentError
+from roadie.agents.piped.peer import Json, Peer
+from roadie.agents.piped.site import Site
+
+RULES = """folder=$PWD; cat "${CODEX_HOME:-$HOME/.codex}"/rules/*.rules /etc/codex/rules/*.rules 2>/dev/null
+while [ -n "$1" ] && [ -n "$folder" ]; do cat "$folder"/.codex/rules/*.rules 2>/dev/null; folder=${folder%/*}; done"""
+_RESTRICTS = re.compile(r"""decision\s*=\s*["'](prompt|forbidden)["']""")
+
+
+def settings(site: Site, peer: Peer, config: Json, directory: str, is_trusted: bool) -> Json:
+    """What to override. Raises `AgentError` if that would not be enough."""
+    rules = re.sub(r"(?m)^\s*#.*", "", site.run(RULES, "yes" * is_trusted)).split("prefix_rule")[1:]
+    if not all(map(_RESTRICTS.search, rules)):
+        raise _refusal("a file in its `rules` folder allows commands", "Remove the `allow` rules")
+    hooks = (hook for it in peer.call("hooks/list", cwds=[directory])["data"] for hook in it["hooks"])
+    if any(hook["enabled"] and hook["eventName"] == "permissionRequest" for hook in hooks):
+        raise _refusal("a `PermissionRequest` hook answers its requests", "Remove the hook")
+    servers = {
+        name: {
+            "default_tools_approval_mode": "prompt",
+            "tools": {tool: {"approval_mode": "prompt"} for tool in it.get("tools") or ()},
+        }
+        for name, it in (config.get("mcp_servers") or {}).items()
+    }
+    never_asking = ("view_image", "apps", "plugins", "browser_use", "computer_use", "image_generation", "multi_agent")
+    return {"web_search": "disabled", "mcp_servers": servers, **{f"features.{name}": False for name in never_asking}}
+
+
+def _refusal(loophole: str, cure: str) -> AgentError:
+    return AgentError(
+        f"Codex would act without asking Roadie, because {loophole}, and permission rules apply here. "
+        f"{cure}, or use another backend."
+    )

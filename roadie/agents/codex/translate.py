@@ -1,0 +1,85 @@
+"""Codex's records as neutral events."""
+
+import json
+import os
+import shlex
+
+from roadie.agents import events
+from roadie.agents.diffs import replacements
+from roadie.agents.piped.peer import Json
+
+PROVIDER = "openai"
+_LIMITS = ("usageLimitExceeded", "rateLimitExceeded", "SpendLimitExceeded", '"httpStatusCode": 429')
+_OUTAGES = ("serverOverloaded", "internalServerError", "ConnectionFailed", "Disconnected", "TooManyFailedAttempts")
+_SHELLS = ("/bin/", "/usr/bin/", "/usr/local/bin/", "/opt/homebrew/bin/")
+
+
+def tool_calls(item: Json) -> list[events.ToolCall]:
+    """All that an item does. Empty if it is no tool call."""
+    key = item["id"]
+    match item["type"]:
+        case "commandExecution":
+            return [command(key, item["command"])]
+        case "fileChange":
+            return [
+                events.ToolCall(key, "edit", "edit", os.path.normpath(path), _diff(change))
+                for change in item["changes"]
+                for path in filter(None, [change["path"], change["kind"].get("move_path")])
+            ]
+        case "mcpToolCall":
+            arguments = json.dumps(item["arguments"], ensure_ascii=False)
+            return [events.ToolCall(key, f"mcp__{item['server']}__{item['tool']}", "mcp", arguments)]
+        case "webSearch":
+            return [events.ToolCall(key, "search", "web", item.get("query") or "")]
+        case "collabAgentToolCall":
+            return [events.ToolCall(key, str(item["tool"]), "task", item.get("prompt") or "")]
+    return []
+
+
+def command(key: str, line: str) -> events.ToolCall:
+    """Without the shell that Codex wraps it in. The model may name any program as that shell."""
+    try:
+        shell, option, inner = shlex.split(line)
+    except ValueError:
+        return events.ToolCall(key, "bash", "bash", line)
+    is_wrapper = option in ("-c", "-lc") and any(shell == it + name for it in _SHELLS for name in ("bash", "zsh", "sh"))
+    return events.ToolCall(key, "bash", "bash", inner if is_wrapper else line)
+
+
+def usage(model: str, used: Json, purpose: str) -> events.Usage:
+    last = used["last"]
+    read, written = last.get("cachedInputTokens") or 0, last.get("cacheWriteInputTokens") or 0
+    fresh = max(last["inputTokens"] - read - written, 0)
+    window = used.get("modelContextWindow") or 0
+    return events.Usage(model, last["totalTokens"], window, purpose, fresh, last["outputTokens"], read, written)
+
+
+def limits(snapshot: Json) -> events.Limits:
+    found = (it for it in (snapshot.get("primary"), snapshot.get("secondary")) if it)
+    windows = (
+        events.Window(_length(it.get("windowDurationMins") or 0), it["usedPercent"] / 100, it.get("resetsAt") or 0)
+        for it in found
+    )
+    return events.Limits(tuple(windows))
+
+
+def ending(turn: Json, resets_at: float) -> events.Ended:
+    if turn["status"] != "failed":
+        return events.Ended("aborted" if turn["status"] == "interrupted" else "completed")
+    error = turn.get("error") or {}
+    reason, kind = error.get("message") or "Codex gave an error.", json.dumps(error.get("codexErrorInfo"))
+    if any(sign in kind for sign in _LIMITS):
+        return events.Ended("failed", reason, "limit", resets_at)
+    if "unauthorized" in kind or "status 401" in reason:
+        return events.Ended("failed", f"{reason}\nRun `codex login` on the host, or add an account with `credentials`.")
+    is_down = ("status 5" in reason or any(sign in kind for sign in _OUTAGES)) and '"httpStatusCode": 4' not in kind
+    return events.Ended("failed", reason, "outage" if is_down else "")
+
+
+def _diff(change: Json) -> str:
+    text = str(change["diff"])
+    return {"add": replacements([("", text)]), "delete": replacements([(text, "")])}.get(change["kind"]["type"], text)
+
+
+def _length(minutes: int) -> str:
+    return f"{minutes / 1440:g} days" if minutes > 1440 else f"{minutes / 60:g} hours" if minutes else "plan"

@@ -1,0 +1,1 @@
+"""What the agents that need a process for each session have in common."""

@@ -1,0 +1,174 @@
+"""A backend whose agent needs a process for each session. It keeps one ready, since they are slow to start."""
+
+import re
+import time
+from collections.abc import Sequence
+from contextlib import closing
+from dataclasses import replace
+
+import gevent
+from gevent.pool import Group
+
+from roadie.agents import events
+from roadie.agents.backend import (
+    AgentError,
+    AgentSession,
+    Backend,
+    Glance,
+    McpServer,
+    Offer,
+    Prompt,
+    SessionSpec,
+    Supervisor,
+)
+from roadie.agents.piped.driver import Driver
+from roadie.agents.piped.session import PipedSession, route_for
+from roadie.agents.piped.site import Rig
+from roadie.agents.routing import Route, Router
+from roadie.errors import RoadieError, UsageError
+from roadie.promise import Promise
+from roadie.wording import code, one_line
+
+SPARE_LIFE_S = 600
+"""An agent reads its settings and the project's instructions when it starts, so a spare must not grow old."""
+
+
+class Piped(Backend):
+    def __init__(self, rig: Rig, kind: type[Driver], idle_timeout_s: float) -> None:
+        self.id, self.abilities = rig.program.id, kind.abilities
+        self.takes_accounts, self.can_sandbox = bool(kind.accounts), bool(kind.layout)
+        self._rig, self._kind = rig, kind
+        self._spare_life_s = min(idle_timeout_s, SPARE_LIFE_S)
+        self._drivers: set[Driver] = set()
+        self._spare: tuple[SessionSpec, gevent.Greenlet[..., Driver | RoadieError]] | None = None
+        self._routes: dict[SessionSpec, Route | None] = {}
+        """The account that each kind of session last began with."""
+        self._offers: dict[SessionSpec, tuple[float, Offer]] = {}
+        self._told: set[str] = set()
+        self._greenlets = Group()
+
+    def start(self) -> None:
+        self.about = f"{self._rig.program.title} at {self._rig.locate()}"
+
+    def open(self, spec: SessionSpec, native_id: str, supervisor: Supervisor) -> AgentSession:
+        self._routes[spec] = route = route_for(self._kind, spec, supervisor.route)
+        driver = (not native_id and self._take_spare(spec)) or self._open(spec, native_id, route)
+        for notice in driver.notices:
+            if notice not in self._told:
+                self._told.add(notice)
+                supervisor.report(events.Notice(notice))
+        return PipedSession(driver, supervisor, self._open)
+
+    def prepare(self, spec: SessionSpec) -> str:
+        def open_spare() -> Driver | RoadieError:
+            try:
+                return self._open(spec, "", self._routes.get(spec))
+            except RoadieError as error:
+                return error
+
+        if (self._spare and self._spare[0] == spec) or (spec.pool and spec not in self._routes):
+            return ""
+        self._drop_spare(self._spare)
+        self._spare = spare = spec, self._greenlets.spawn(open_spare)
+        self._greenlets.add(gevent.spawn_later(self._spare_life_s, self._drop_spare, spare))
+        return str(opened) if isinstance(opened := spare[1].get(), RoadieError) else ""
+
+    def offer(self, spec: SessionSpec) -> Offer:
+        asked_at, offer = self._offers.get(spec, (0, None))
+        if not offer or time.monotonic() - asked_at > SPARE_LIFE_S:
+            with closing(self._open(spec, "", self._routes.get(spec))) as driver:
+                self._offers[spec] = time.monotonic(), (offer := driver.offer())
+        return offer
+
+    def glance(self, directory: str) -> Glance:
+        return Glance()
+
+    def mcp_servers(self, spec: SessionSpec) -> list[McpServer]:
+        program = self._rig.program
+        raise UsageError(f"Roadie cannot list the MCP servers of {program.title}. Try `!{program.command} mcp list`.")
+
+    def fork(self, spec: SessionSpec, native_id: str, point: str) -> str:
+        with closing(self._make(spec, "", self._routes.get(spec))) as driver:
+            return driver.fork(native_id, point)
+
+    def complete(
+        self, spec: SessionSpec, text: str, most_tokens: int, timeout_s: float, router: Router
+    ) -> tuple[str, events.Usage]:
+        title = self._rig.program.title
+        if not self._kind.runs_errands:
+            raise AgentError(f"{title} cannot be asked without its tools.")
+        heard: list[events.Event] = []
+        ending: Promise[events.Ended] = Promise()
+        spec = replace(spec, tools=(), trust=False, is_guarded=False)
+        with (
+            gevent.Timeout(timeout_s, AgentError(f"{title} did not answer within {timeout_s:g} s.")),
+            closing(self._open(spec, "", route_for(self._kind, spec, router), is_errand=True)) as driver,
+        ):
+            driver.on_event = lambda event: (
+                ending.set(event) if isinstance(event, events.Ended) else heard.append(event)
+            )
+            driver.prompt(Prompt(0, text))
+            if ending.outcome().how != "completed":
+                raise AgentError(ending.outcome().reason)
+        usage = next((it for it in reversed(heard) if isinstance(it, events.Usage)), events.Usage(driver.model, 0, 0))
+        return "".join(it.delta for it in heard if isinstance(it, events.Text)), usage
+
+    def can_use(self, provider: str, kind: str) -> bool:
+        return (provider, kind) in self._kind.accounts
+
+    def check_flags(self, flags: Sequence[str]) -> None:
+        allowed, words = self._kind.flags, iter(flags)
+        for word in words:
+            name, equals, value = word.partition("=")
+            if name not in allowed:
+                those = f"These can: {', '.join(map(code, allowed))}." if allowed else "None can."
+                raise UsageError(f"{code(one_line(name, 60))} cannot be set for {self._rig.program.title}. {those}")
+            value = value if equals or not allowed[name] else next(words, "")
+            if not re.fullmatch(allowed[name], value):
+                raise UsageError(f"{code(name)} takes {code(allowed[name]) if allowed[name] else 'no value'}.")
+
+    def process_ids(self) -> list[int]:
+        return [it.peer.child.pid for it in self._drivers if it.is_alive and hasattr(it.peer, "child")]
+
+    def stop(self) -> None:
+        self._greenlets.kill()
+        for driver in self._drivers:
+            driver.on_event = lambda event: None
+        gevent.joinall([gevent.spawn(driver.close) for driver in self._drivers])
+
+    def _make(self, spec: SessionSpec, native_id: str, route: Route | None, is_errand: bool = False) -> Driver:
+        self.check_flags(spec.flags)
+        driver = self._kind(self._rig, spec, native_id, route, is_errand)
+        self._drivers = {driver, *(it for it in self._drivers if not it.is_closed)}
+        return driver
+
+    def _open(self, spec: SessionSpec, native_id: str, route: Route | None, is_errand: bool = False) -> Driver:
+        driver = self._make(spec, native_id, route, is_errand)
+        try:
+            driver.open()
+        except BaseException:
+            driver.close()
+            raise
+        return driver
+
+    def _take_spare(self, spec: SessionSpec) -> Driver | None:
+        if not (self._spare and self._spare[0] == spec):
+            return None
+        (_, opening), self._spare = self._spare, None
+        try:
+            opened = opening.get()
+        except BaseException:
+            self._greenlets.spawn(_discard, opening)
+            raise
+        return opened if isinstance(opened, Driver) and opened.is_alive else None
+
+    def _drop_spare(self, spare: object) -> None:
+        if self._spare and self._spare is spare:
+            self._greenlets.spawn(_discard, self._spare[1])
+            self._spare = None
+
+
+def _discard(opening: "gevent.Greenlet[..., Driver | RoadieError]") -> None:
+    opening.kill()
+    if isinstance(opening.value, Driver):
+        opening.value.close()

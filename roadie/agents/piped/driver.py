@@ -1,0 +1,237 @@
+"""One agent process with one session in it. A subclass speaks the agent's protocol."""
+
+import json
+import re
+import shlex
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from typing import ClassVar
+
+import gevent
+
+from roadie.agents import events
+from roadie.agents.backend import Abilities, AgentError, Offer, Prompt, SessionSpec, Supervisor
+from roadie.agents.piped import images
+from roadie.agents.piped.home import Layout
+from roadie.agents.piped.peer import Json, Peer
+from roadie.agents.piped.site import Far, Here, Rig, Site
+from roadie.agents.routing import Route
+from roadie.errors import RoadieError
+from roadie.wording import literal
+
+STOP_GRACE_S = 2
+APPROVE = "Approve"
+_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
+
+
+class Driver(ABC):
+    abilities: ClassVar[Abilities]
+    layout: ClassVar[Layout | None] = None
+    """Without one, it cannot run in the sandbox."""
+    accounts: ClassVar[tuple[tuple[str, str], ...]] = ()
+    """The provider and kind of each sort of stored account that can pay."""
+    flags: ClassVar[Mapping[str, str]] = {}
+    """The launch options that chat may set, each with a pattern for its value if it takes one."""
+    runs_errands = True
+    """Whether a session can be without tools and leave no trace."""
+    stores_keys = False
+    """Whether it changes its settings when it is given a key, so that it needs a home of its own for one."""
+    peer_class = Peer
+
+    def __init__(
+        self, rig: Rig, spec: SessionSpec, native_id: str, route: Route | None, is_errand: bool = False
+    ) -> None:
+        self.rig, self.spec, self.native_id, self.route, self.is_errand = rig, spec, native_id, route, is_errand
+        self.title = rig.program.title
+        self.peer = self.peer_class(self.title, self)
+        self.supervisor: Supervisor | None = None
+        self.on_event: Callable[[events.Event], None] = lambda event: None
+        self.on_halt: Callable[[str], None] = lambda reason: None
+        self.model = ""
+        self.notices: list[str] = []
+        """What a thread should be told once about this project."""
+        self.held: list[Prompt] = []
+        """Steered prompts that wait for a step to end."""
+        self.tools: dict[str, events.ToolCall] = {}
+        """The calls that have not ended."""
+        self.preamble = ""
+        """What the next prompt begins with."""
+        self.is_closed = False
+        self._is_in_step = False
+        self._shell_variables: Mapping[str, str] = {}
+        needs_home = spec.sandbox or (spec.pool and self.stores_keys)
+        if spec.launcher and needs_home:
+            raise AgentError(f"{self.title} behind a launcher can use neither the sandbox nor a pool's account.")
+        self.site: Site = Far(rig, spec) if spec.launcher else Here(rig, spec, self.layout if needs_home else None)
+
+    @abstractmethod
+    def open(self) -> None:
+        """Start the process, and begin or resume the session."""
+
+    @abstractmethod
+    def prompt(self, prompt: Prompt) -> None:
+        """Begin a turn, which an `Ended` event ends. It may wait, and raise `AgentError`."""
+
+    @abstractmethod
+    def interrupt(self) -> None: ...
+
+    @abstractmethod
+    def offer(self) -> Offer: ...
+
+    @abstractmethod
+    def hear(self, method: str, params: Json) -> None: ...
+
+    @abstractmethod
+    def serve(self, method: str, params: Json) -> Json: ...
+
+    def steer(self, prompt: Prompt) -> None:
+        self.held.append(prompt)
+
+    def compact(self, instructions: str) -> None:
+        raise AgentError(f"{self.title} compacts only by itself.")
+
+    def fork(self, native_id: str, point: str) -> str:
+        """Called in place of `open`."""
+        return ""
+
+    @property
+    def is_alive(self) -> bool:
+        return not (self.is_closed or self.peer.ending)
+
+    @property
+    def wanted_model(self) -> str:
+        """A model of some other agent's provider is not for this one."""
+        provider, slash, name = self.spec.model.partition("/")
+        if not (slash and self.accounts):
+            return self.spec.model
+        return name if any(provider.lower() == ours for ours, _ in self.accounts) else ""
+
+    def launch(self, arguments: Sequence[str], variables: Mapping[str, str], wrapper: Sequence[str] = ()) -> None:
+        # Each shell reads the turn's variables from a file. One that does not has a token that is good for nothing.
+        path = shlex.quote(self.site.write("variables", ""))
+        hook = self.site.write("hook", f"unset BASH_ENV\n{self.site.shell_set_up}. {path}\n")
+        self.site.write(".zshenv", f"unset ZDOTDIR\n[ -f ~/.zshenv ] && . ~/.zshenv\n. {shlex.quote(hook)}\n")
+        shells = {"BASH_ENV": hook, "CLAUDE_ENV_FILE": hook, "ZDOTDIR": self.site.folder, "ROADIE_TURN_TOKEN": "none"}
+        command = [*wrapper, self.site.program, *self.rig.arguments, *arguments]
+        self.peer.child = self.site.start(command, {**shells, **variables}, self.peer)
+
+    def close(self) -> None:
+        if not self.is_closed:
+            self.is_closed = True
+            self._closing = gevent.spawn(self._close)  # It must finish even if the caller is killed.
+        self._closing.join()
+
+    def lose(self, reason: str) -> None:
+        if not self.is_closed:
+            gevent.spawn(self.close).rawlink(lambda _: self.finish(events.Ended("crashed", reason)))
+
+    def content(self, prompt: Prompt) -> tuple[str, list[tuple[str, str]]]:
+        """A prompt's text and images."""
+        text, self.preamble = "\n\n".join(filter(None, [self.preamble, prompt.text, prompt.command])), ""
+        if not prompt.files:
+            return text, []
+        for ours, theirs in self.site.show(prompt.files).items():
+            text = text.replace(ours, theirs)
+        return text, gevent.get_hub().threadpool.apply(images.among, (prompt.files,))
+
+    def repeat_instructions(self) -> None:
+        """For an agent that takes no system prompt, or no new one."""
+        if self.spec.instructions:
+            self.preamble = f"[Roadie: these instructions hold from now on.]\n{self.spec.instructions}"
+
+    def emit(self, event: events.Event) -> None:
+        if isinstance(event, events.Usage) and self.route:
+            event = replace(event, account=self.route.account, pool=self.route.pool)
+        elif isinstance(event, events.Limits) and self.route:
+            event = replace(event, account=self.route.account)
+        self.on_event(event)
+
+    def step(self, is_new: bool = False) -> None:
+        """The model is responding."""
+        if is_new or not self._is_in_step:
+            self._is_in_step = True
+            self.emit(events.Responding())
+
+    def begin_tool(self, call: events.ToolCall) -> None:
+        if call.id not in self.tools:
+            self.step()
+            self.tools[call.id] = call
+            self.emit(events.ToolStarted(call))
+
+    def end_tool(self, call_id: str) -> None:
+        if self.tools.pop(call_id, None):
+            self._is_in_step = False
+            self.emit(events.ToolEnded(call_id))
+
+    def finish(self, ending: events.Ended) -> None:
+        self._is_in_step = False
+        self.held.clear()
+        self.emit(ending)
+
+    def refusal(self, calls: Sequence[events.ToolCall]) -> str:
+        """Why the agent's call, which does all of these things, may not run; empty if it may."""
+        if not (supervisor := self.supervisor):
+            return "No tool may be used here."
+        if reason := supervisor.halt_reason():
+            self.on_halt(reason)
+            return reason
+        for call in calls:
+            if (verdict := supervisor.permit(call)).refusal:
+                return verdict.refusal
+            if call.kind == "bash" and verdict.environment != self._shell_variables:
+                exports = (
+                    f"export {name}={shlex.quote(it)}\n"
+                    for name, it in verdict.environment.items()
+                    if _NAME.fullmatch(name)
+                )
+                self.site.write("variables", "".join(exports))
+                self._shell_variables = verdict.environment
+        return ""
+
+    def use_tool(self, call_id: str, name: str, arguments: Json) -> tuple[str, bool]:
+        """One of Roadie's own. Returns the result, and whether it is a failure."""
+        if not (tool := next((it for it in self.spec.tools if it.name == name), None)) or not self.supervisor:
+            return f"{name} is not available in this turn.", True
+        self.begin_tool(call := events.ToolCall(call_id, name, tool.kind, json.dumps(arguments, ensure_ascii=False)))
+        try:
+            if problem := _misfit(arguments, tool.parameters) or self.refusal([call]):
+                return problem, True
+            return self.supervisor.use_tool(call_id, name, arguments), False
+        except RoadieError as error:
+            return str(error), True
+        finally:
+            self.end_tool(call_id)
+
+    def ask(self, text: str, options: Sequence[str], is_multiple: bool = False) -> tuple[str, ...]:
+        question = events.Question(literal(text), tuple(options), is_multiple, takes_text=True)
+        return self.supervisor.ask(question) if self.supervisor else ()
+
+    def review(self, plan: str) -> str:
+        """Show a plan. Returns why it is not to be carried out; empty if it is."""
+        if plan:
+            self.step(is_new=True)
+            self.emit(events.Text(plan))
+        answer = self.ask("Carry out this plan?", [APPROVE])
+        return "" if answer == (APPROVE,) else f"The plan was not approved. {' '.join(answer)}".strip()
+
+    def say_untrusted(self, things: str) -> None:
+        self.notices.append(
+            f"The {things} that {self.spec.directory} has for {self.title} were not loaded, because the project is not "
+            f"trusted. To load them, trust it in `{self.rig.program.command}`, or give the channel `trust: true`."
+        )
+
+    def _close(self) -> None:
+        self.peer.withdraw_all()
+        if hasattr(self.peer, "child"):
+            self.peer.child.stop(STOP_GRACE_S)
+        self.site.close()
+
+
+def _misfit(arguments: Json, schema: Mapping[str, object]) -> str:
+    import jsonschema
+    import referencing
+
+    checker = jsonschema.Draft202012Validator(dict(schema), registry=referencing.Registry())  # It fetches nothing.
+    error = next(iter(checker.iter_errors(arguments)), None)
+    return f"Wrong arguments at {error.json_path}: {error.message}" if error else ""

@@ -1,0 +1,160 @@
+"""Where one agent process runs: on this machine, in the sandbox, or behind a launcher."""
+
+import contextlib
+import os
+import secrets
+import shlex
+import tempfile
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from gevent import subprocess
+
+from roadie.agents import programs
+from roadie.agents.backend import AgentError, SessionSpec
+from roadie.agents.child import Child
+from roadie.agents.launcher import Launcher
+from roadie.agents.piped import scratch
+from roadie.agents.piped.home import Home, Layout
+from roadie.agents.piped.peer import Peer
+from roadie.agents.processes import ProcessLedger
+from roadie.agents.sandbox.bubblewrap import Bubblewrap, NoSandbox
+
+SCRIPT_TIMEOUT_S = 60
+
+
+@dataclass(frozen=True)
+class Rig:
+    """What it takes to start an agent."""
+
+    program: programs.Program
+    locate: Callable[[], str]
+    arguments: tuple[str, ...]
+    environment: Mapping[str, str]
+    ledger: ProcessLedger
+    bubblewrap: Bubblewrap
+
+
+class Site(ABC):
+    program: str
+    folder: str
+    """For the files that `write` makes."""
+    shell_set_up = ""
+    """What a tool shell has to do before its command."""
+
+    @abstractmethod
+    def write(self, name: str, text: str) -> str:
+        """Returns the path, for the agent."""
+
+    @abstractmethod
+    def start(self, command: Sequence[str], variables: Mapping[str, str], peer: Peer) -> Child: ...
+
+    @abstractmethod
+    def run(self, script: str, *arguments: str) -> str:
+        """What a short shell script prints, run in the project as the agent is."""
+
+    @abstractmethod
+    def show(self, attachments: Sequence[str]) -> Mapping[str, str]:
+        """Let the agent read these. Returns the paths that are different for it."""
+
+    @abstractmethod
+    def close(self) -> None:
+        """Stop what the agent has left running."""
+
+
+class Here(Site):
+    def __init__(self, rig: Rig, spec: SessionSpec, layout: Layout | None) -> None:
+        """With a layout, the agent gets a home of its own."""
+        if not os.path.isdir(spec.directory):
+            raise AgentError(
+                f"The project directory {spec.directory} does not exist. Create it, or correct the channel file."
+            )
+        self.program = rig.locate()
+        self._rig, self._directory = rig, spec.directory
+        data_dir = rig.bubblewrap.data_dir
+        self._view = spec.sandbox and rig.bubblewrap.view(spec.sandbox, programs.files(self.program))
+        try:
+            self._home = layout and Home(layout, rig.environment, data_dir, spec)
+            (data_dir / scratch.FOLDER).mkdir(exist_ok=True)
+            self.folder = tempfile.mkdtemp(dir=data_dir / scratch.FOLDER)
+        except OSError as error:
+            raise (NoSandbox if spec.sandbox else AgentError)(
+                f"Could not set up {rig.program.title}: {error}."
+            ) from None
+        self._environment = {
+            **rig.environment,
+            **(self._home.variables if self._home else {}),
+            scratch.VARIABLE: self.folder,
+        }
+        # A login shell may have set PATH anew, without `roadie`.
+        self.shell_set_up = f"PATH={shlex.quote(rig.environment['PATH'].partition(os.pathsep)[0])}:$PATH\n"
+        if self._view:
+            self._view.show([Path(self.folder)])
+            if self._home:
+                self._home.place_in(self._view)
+
+    def write(self, name: str, text: str) -> str:
+        (draft := Path(self.folder, "draft")).write_text(text, errors="replace")
+        return str(draft.replace(Path(self.folder, name)))
+
+    def start(self, command: Sequence[str], variables: Mapping[str, str], peer: Peer) -> Child:
+        environment, ledger = {**self._environment, **variables}, self._rig.ledger
+        return Child(
+            self._confined(command), self._directory, environment, ledger, peer.receive, peer.exited, bool(self._view)
+        )
+
+    def run(self, script: str, *arguments: str) -> str:
+        command = self._confined(["/bin/sh", "-c", script, "sh", *arguments])
+        try:
+            output: bytes = subprocess.run(
+                command,
+                cwd=self._directory,
+                env=self._environment,
+                input=b"",
+                capture_output=True,
+                timeout=SCRIPT_TIMEOUT_S,
+            ).stdout
+        except (OSError, subprocess.TimeoutExpired) as error:
+            raise AgentError(f"Could not look at the files of {self._rig.program.title}: {error}") from None
+        return output.decode(errors="replace")
+
+    def show(self, attachments: Sequence[str]) -> Mapping[str, str]:
+        if self._view and self._home:
+            self._home.show(attachments)
+        return {}
+
+    def close(self) -> None:
+        scratch.clear([Path(self.folder)])
+
+    def _confined(self, command: Sequence[str]) -> Sequence[str]:
+        return self._rig.bubblewrap.command(self._view, command, self._directory) if self._view else command
+
+
+class Far(Site):
+    def __init__(self, rig: Rig, spec: SessionSpec) -> None:
+        self._launcher = Launcher(spec.launcher, rig.environment, rig.ledger)
+        self._directory = spec.directory
+        self.program = rig.program.command
+        self._launcher.require(spec.directory, self.program)
+        self.folder = f"{self._launcher.data_dir}/{scratch.FOLDER}/{secrets.token_hex(8)}"
+
+    def write(self, name: str, text: str) -> str:
+        script = 'umask 077; mkdir -p "$1" && cat >"$1/draft" && mv "$1/draft" "$1/$2"'
+        self._launcher.run(["sh", "-c", script, "sh", self.folder, name], text.encode(errors="replace"))
+        return f"{self.folder}/{name}"
+
+    def start(self, command: Sequence[str], variables: Mapping[str, str], peer: Peer) -> Child:
+        return self._launcher.start(command, self._directory, variables, peer.receive, peer.exited)
+
+    def run(self, script: str, *arguments: str) -> str:
+        script = f"cd {shlex.quote(self._directory)} && {{ {script}\n}}; :"
+        return self._launcher.ask(script, *arguments).decode(errors="replace")
+
+    def show(self, attachments: Sequence[str]) -> Mapping[str, str]:
+        return self._launcher.show(attachments)
+
+    def close(self) -> None:
+        with contextlib.suppress(AgentError):
+            self._launcher.ask('rm -rf "$1"', self.folder)

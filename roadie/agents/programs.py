@@ -1,0 +1,63 @@
+"""Where an agent's program is, and where it keeps its settings."""
+
+import os
+import re
+import shlex
+import shutil
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from roadie.agents.sandbox.view import installation_of, real
+from roadie.errors import UsageError
+
+
+@dataclass(frozen=True)
+class Program:
+    id: str
+    title: str
+    command: str
+    package: str = ""
+    """On npm, if its makers publish it there."""
+    pinned: str = ""
+    """The release that Roadie is tested with."""
+    binary: str = ""
+    """A glob for the program among its packages, unless it is a script for Node."""
+    needs: str = ""
+
+    @property
+    def variable(self) -> str:
+        return f"ROADIE_{self.id.upper()}_BIN"
+
+    @property
+    def cure(self) -> str:
+        install = f"Run `roadie backend install {self.id}`" if self.package else f"Put `{self.command}` on PATH"
+        return f"{install}, or set {self.variable} to {self.needs or 'the program'}."
+
+    def private_home(self, data_dir: Path) -> Path:
+        return data_dir / "backends" / self.id
+
+    def locate(self, variables: Mapping[str, str], data_dir: Path) -> str:
+        """Its variable, else the private installation, else PATH."""
+        named = variables.get(self.variable)
+        for candidate in [named] if named else [str(self.private_home(data_dir) / self.id), self.command]:
+            if found := shutil.which(os.path.expanduser(candidate), path=variables.get("PATH")):
+                return os.path.abspath(found)
+        problem = f"{self.variable} is {named}, which is not a program." if named else f"{self.title} is not installed."
+        raise UsageError(f"{problem}\n{self.cure}")
+
+
+def files(program: str) -> list[Path]:
+    """What a program needs to run: its packages, and the Node that a launcher of ours names."""
+    with open(program, "rb") as file:
+        launcher = re.match(rb'#!/bin/sh\nexec (.*) "\$@"\n', file.read(8192))
+    found = []
+    for path in filter(os.path.isabs, [program, *(shlex.split(os.fsdecode(launcher[1])) if launcher else ())]):
+        packages = [it for it in real(path).parents if it.name == "node_modules"]
+        found += [Path(path), *(packages[-1:] or installation_of(real(path).parent))]
+    return found
+
+
+def parse_version(text: str) -> tuple[int, ...]:
+    found = re.search(r"\d+\.\d+(\.\d+)?", text)
+    return tuple(map(int, found[0].split("."))) if found else ()
