@@ -65,7 +65,7 @@ class SessionSpec:
     flags: tuple[str, ...] = ()
     """Launch options that the backend's `check_flags` has passed."""
     is_guarded: bool = False
-    """Whether some rule is not `allow`. Told only to a backend that does not judge every call as a matter of course."""
+    """Whether some rule is not `allow`. Told only to a backend that `can_be_guarded`."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -188,6 +188,8 @@ class Abilities:
     compacts: bool = True
     judges_every_call: bool = True
     """Whether no tool runs before `Supervisor.permit` has allowed it. If not, only those with no rules may use it."""
+    can_be_guarded: bool = False
+    """Whether it does so once a spec `is_guarded`, at the price of some of its tools, or else refuses to open."""
     reports_limits: bool = False
     instruction_files: tuple[str, ...] = ("AGENTS.md", "CLAUDE.md")
     """Those of a project's that the agent reads by itself."""

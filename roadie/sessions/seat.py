@@ -196,7 +196,8 @@ class Seat:
     ) -> SessionSpec:
         """Raises `RoadieError` if it may not run. The filters are asked once, so a system prompt stays the same."""
         workshop, policy, session, known = self.workshop, grant.policy, self.session, self._instructions
-        if problem := profile.problem or unjudged_refusal(workshop, backend, grant, profile.permissions, session.id):
+        unjudged = unjudged_refusal(workshop, backend, grant, profile.permissions, session.id)
+        if problem := profile.problem or ("" if workshop.backends[backend].abilities.can_be_guarded else unjudged):
             raise RoadieError(problem)
         if policy.launcher:
             refuse_sandbox(sandbox_of(policy))
@@ -207,7 +208,7 @@ class Seat:
         if (key := (context, profile.instructions)) not in known:
             known[key] = instructions_for(workshop, profile, context)
         spec = spec_for(workshop, policy, profile, known[key])
-        spec = payer.adapt(replace(spec, tools=tuple(tool.spec for tool in tools.values())))
+        spec = payer.adapt(replace(spec, is_guarded=bool(unjudged), tools=tuple(tool.spec for tool in tools.values())))
         payer.begin(spec)
         return spec
 

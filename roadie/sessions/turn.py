@@ -210,12 +210,12 @@ class Turn:
             self._stop()
             return
         try:
-            if refusal := next(filter(None, map(self._unjudged_refusal, self.grants[1:])), ""):
-                raise RoadieError(refusal)
             self._tools = self._workshop.hooks.filter("turn_tools", self._tools, self)
             billed = PayerContext(self.session.backend, self.grants[0], self.session)
             self.payer = self._seat.payer = payer_for(self._workshop, billed)
             self.spec = self.spec_with(self.profile)
+            if refusal := next(filter(None, map(self._unjudged_refusal, self.grants[1:])), ""):
+                raise RoadieError(refusal)
             try:
                 agent = self._seat.open_agent(self.spec)
             except SessionLost:
@@ -331,6 +331,8 @@ class Turn:
         return is_current and is_safe and self.payer.covers(grant)
 
     def _unjudged_refusal(self, grant: Grant) -> str:
+        if self.spec.is_guarded:
+            return ""
         return unjudged_refusal(self._workshop, self.session.backend, grant, self.profile.permissions, self.session.id)
 
     def _take_up(self, message_id: int) -> None:

@@ -23,11 +23,6 @@ class Acp(Driver):
 
     def set_up(self) -> tuple[Sequence[str], Mapping[str, str]]:
         """The arguments and variables to start with."""
-        if self.spec.is_guarded:
-            raise AgentError(
-                f"Permission rules apply here, and Roadie cannot make {self.title} ask before each thing that it "
-                "does. Use another backend."
-            )
         return (), {}
 
     def log_in(self) -> None:

@@ -28,7 +28,9 @@ done"""
 
 
 class Gemini(Acp):
-    abilities = Abilities(forks=False, compacts=False, judges_every_call=False, instruction_files=("GEMINI.md",))
+    abilities = Abilities(
+        forks=False, compacts=False, judges_every_call=False, can_be_guarded=True, instruction_files=("GEMINI.md",)
+    )
     layout = Layout(
         "GEMINI_CLI_HOME",
         ".gemini",

@@ -12,7 +12,6 @@ class OpenCode(Acp):
     abilities = Abilities(compacts=False, judges_every_call=False)
 
     def set_up(self) -> tuple[Sequence[str], Mapping[str, str]]:
-        super().set_up()  # An agent definition of OpenCode's own can allow what these permissions ask about.
         variables = {
             "OPENCODE_SERVER_PASSWORD": secrets.token_urlsafe(24),  # It also serves its API on loopback.
             "OPENCODE_PERMISSION": json.dumps({"bash": "ask"}),  # That is when a shell gets the turn's variables.
@@ -22,5 +21,4 @@ class OpenCode(Acp):
 
 class Kiro(Acp):
     def set_up(self) -> tuple[Sequence[str], Mapping[str, str]]:
-        super().set_up()
         return ["acp"], {}

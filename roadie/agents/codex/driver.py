@@ -21,7 +21,9 @@ SANDBOXES = {"read-only": "readOnly", "workspace-write": "workspaceWrite"}
 
 
 class Codex(Driver):
-    abilities = Abilities(judges_every_call=False, reports_limits=True, instruction_files=("AGENTS.md",))
+    abilities = Abilities(
+        judges_every_call=False, can_be_guarded=True, reports_limits=True, instruction_files=("AGENTS.md",)
+    )
     layout = Layout("CODEX_HOME", ".codex", ("config.toml", "AGENTS.md", "prompts", "rules"), ("auth.json",))
     accounts = (("openai-codex", "subscription"), (PROVIDER, "key"))
     flags: ClassVar[Mapping[str, str]] = {"--sandbox": "|".join(SANDBOXES), "--search": ""}
