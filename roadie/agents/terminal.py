@@ -69,7 +69,7 @@ class Terminal(ABC):
             with contextlib.suppress(psutil.Error):
                 words = process.cmdline()
                 is_agent = process.pid not in ours and any(Path(it).stem.strip() == self.name for it in words[:3])
-                if is_agent and (native_id in words or (directory and process.cwd() == directory)):
+                if is_agent and (native_id in " ".join(words) or (directory and process.cwd() == directory)):
                     found.append(process.pid)
         return found
 

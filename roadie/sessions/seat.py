@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 import gevent
 from gevent.event import Event
@@ -37,8 +37,6 @@ from roadie.wording import literal
 if TYPE_CHECKING:
     from roadie.sessions.turn import Turn
 
-Result = TypeVar("Result")
-
 VERIFY_PATIENCE_S = 300
 
 
@@ -61,6 +59,7 @@ class Seat:
         """The system prompts worked out so far, by what went into them."""
         self.spec: SessionSpec | None = None
         """What the agent was last opened with."""
+        self._trial_payer: Payer | None = None
         self._unverified_since = 0.0
         self._fetching: dict[int, gevent.Greenlet[..., None]] = {}
 
@@ -93,6 +92,8 @@ class Seat:
         return turn.tool(name).run(ToolUse(turn, arguments, call_id))
 
     def route(self, request: ModelRequest) -> Route | None:
+        if self._trial_payer:
+            return self._trial_payer.route(request, is_aside=True)
         return self.payer.route(request, is_aside=not self._turn_by_now())
 
     def ask(self, question: events.Question) -> tuple[str, ...]:
@@ -115,23 +116,25 @@ class Seat:
             return None
         return event
 
-    def meanwhile(self, work: Callable[[], Result]) -> Result:
-        """On the session's own greenlet: wait for work, such as opening an agent, that may call back into the seat."""
-        result: Promise[Result] = Promise()
+    def try_agent(self, backend: str, spec: SessionSpec, native_id: str, payer: Payer) -> AgentSession:
+        """On the session's own greenlet: open an agent beside the present one. It waits for no account."""
+        result: Promise[AgentSession] = Promise()
 
         def attempt() -> None:
             try:
-                result.set(work())
+                result.set(self.workshop.backends[backend].open(spec, native_id, self))
             except Exception as error:
                 result.set_exception(error)
             self.mailbox.put(None)
 
-        worker = gevent.spawn(attempt)
+        self._trial_payer = payer
+        worker = gevent.spawn(attempt)  # The agent may call back, and wait for this greenlet.
         try:
             while not result.ready():
                 if isinstance(event := self.next_event(None), events.Notice):
                     self.workshop.outbox.say(self.session.place, event.text)
         finally:
+            self._trial_payer = None
             worker.kill()
         return result.outcome()
 

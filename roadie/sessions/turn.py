@@ -223,14 +223,15 @@ class Turn:
                 agent = self._seat.open_agent(self.spec)
             briefing = self._briefing()
         except RoadieError as error:
-            self._end_early(events.Ended("crashed" if isinstance(error, AgentCrashed) else "failed", str(error)))
+            why = (str(error), getattr(error, "cause", ""), getattr(error, "resets_at", 0))
+            self._end_early(events.Ended("crashed" if isinstance(error, AgentCrashed) else "failed", *why))
             return
         except Exception:
             self._end_early(self._own_failure())
             return
         sections = [] if self._seen[0].kind == Kind.COMPACT else self.handover.sections_for(self.grants[-1])
         self._seat.wait_for_files(self._seen)
-        if self._aborted_by:
+        if self._aborted_by or self._gives_way:
             return
         self._agent = agent
         self.view.progress.model = agent.model

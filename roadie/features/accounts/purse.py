@@ -37,7 +37,7 @@ class AllSpent(RoadieError):
     cause = "limit"
 
     def __init__(self, resets_at: float) -> None:
-        super().__init__("Every account for this turn is used up for now.")
+        super().__init__("Every account that could pay is used up for now.")
         self.resets_at = resets_at
 
 
@@ -149,10 +149,8 @@ class Purse(Payer):
             now, until = time.time(), self._book.cooling_until
             if chosen := next((it for it in found if until[it.account.id] <= now), None):
                 break
-            if is_aside:
-                raise RoadieError("Every account is rate-limited.")
             back_at = min(until[it.account.id] for it in found)
-            if self._gives_way:
+            if is_aside or self._gives_way:
                 raise AllSpent(back_at)
             self._wait(back_at, now)
         account = chosen.account

@@ -133,6 +133,10 @@ def _refuse_unfit(terminal: Terminal, session: Session) -> None:
         raise UsageError(f"{session.backend} has not been given this conversation yet. Send it one message first.")
     if obstacle := terminal.obstacle(session.native_id):
         raise UsageError(obstacle)
+    if not off_loop(terminal.said, session.native_id, session.directory):
+        raise UsageError(
+            f"{session.backend} would not find that session in a terminal. It is lost, or kept apart for a pool or the sandbox."
+        )
     if holders := off_loop(terminal.holders, session.native_id):
         raise RoadieError(f"Process {holders[0]} has that session open. Close it first.")
 

@@ -32,17 +32,23 @@ class Fallback:
         tried = self._tried[seat] = (self._tried.get(seat, {}) if first.retries else {}) | {old: ending.resets_at}
         trouble = f"{old} has no quota left." if ending.cause == "limit" else f"The provider of {old} is down."
         for name in [name for name in self._chain(setback) if name not in tried]:
-            if self._moves(setback, name):
+            try:
+                move(seat, setback.grant, name)
+            except RoadieError as error:
+                tried[name] = getattr(error, "resets_at", 0)
+                self._workshop.outbox.say(
+                    seat.session.place, f"⚠️ {literal(one_line(name, 100))} cannot step in. {error}"
+                )
+            else:
                 return Retry(f"↪️ {trouble} This session goes on with {name}. `switch {old}` goes back.")
-            tried[name] = 0
+        del self._tried[seat]
         now = time.time()
-        for at, name in sorted((at, name) for name, at in tried.items() if 0 < at < now + LONGEST_WAIT_S):
-            if name == old or self._moves(setback, name):
-                del self._tried[seat]
-                at = max(at, now + SHORTEST_WAIT_S)
-                outlook = f"The turn goes on with {name} {when(at, now)}. `abort` stops it, and `switch` moves it."
-                return Retry(f"⏳ {trouble} {outlook}", at)
-        return None
+        if not (resets := [(at, name) for name, at in tried.items() if 0 < at < now + LONGEST_WAIT_S]):
+            return None
+        at, name = min(resets)
+        at = max(at, now + SHORTEST_WAIT_S)
+        outlook = f"{name} is back {when(at, now)}, and the turn goes on then. `abort` stops it, and `switch` moves it."
+        return Retry(f"⏳ {trouble} {outlook}", at)
 
     def _chain(self, setback: Setback) -> list[str]:
         """It ends with the channel's own backends, which a session may have left long ago."""
@@ -50,12 +56,3 @@ class Fallback:
         if not grant.policy.fallback or any(it.kind in (Kind.COMPACT, Kind.AGENT_COMMAND) for it in setback.messages):
             return []  # Those two mean nothing to another agent.
         return list(dict.fromkeys([*grant.policy.fallback, *backends_of(self._workshop, grant.policy, grant.person)]))
-
-    def _moves(self, setback: Setback, name: str) -> bool:
-        try:
-            move(setback.seat, setback.grant, name)
-        except RoadieError as error:
-            notice = f"⚠️ {literal(one_line(name, 100))} cannot step in. {error}"
-            self._workshop.outbox.say(setback.seat.session.place, notice)
-            return False
-        return True

@@ -19,7 +19,7 @@ def move(seat: Seat, grant: Grant, name: str, also: Callable[[bool], None] = lam
     """On the session's own greenlet. If it raises, nothing has changed. `also` is a part of the transaction."""
     database, session = seat.workshop.database, seat.session
     standby = database.run(partial(Standby.one, session_id=session.id, backend=name))
-    agent, spec, standby = seat.meanwhile(partial(_open, seat, grant, name, standby))
+    agent, spec, standby = _open(seat, grant, name, standby)
     changes: dict[str, Any] = {
         "backend": name,
         "native_id": standby.native_id if standby else "",
@@ -57,13 +57,13 @@ def _open(
 ) -> tuple[AgentSession, SessionSpec, Standby | None]:
     """Also returns the standby, if the agent still has that session."""
     workshop, session = seat.workshop, seat.session
-    backend = workshop.backends[name]
+    payer = payer_for(workshop, PayerContext(name, grant, session))
     profile = profile_for(workshop, ProfileContext.of(grant, session.id, name))
-    spec = seat.spec_with(name, grant, profile, workshop.tools, payer_for(workshop, PayerContext(name, grant, session)))
+    spec = seat.spec_with(name, grant, profile, workshop.tools, payer)
     try:
-        return backend.open(spec, standby.native_id if standby else "", seat), spec, standby
+        return seat.try_agent(name, spec, standby.native_id if standby else "", payer), spec, standby
     except SessionLost:
-        return backend.open(spec, "", seat), spec, None
+        return seat.try_agent(name, spec, "", payer), spec, None
 
 
 def _first_unheard(session: Session) -> int:
