@@ -74,7 +74,7 @@ def test_a_conversation(stage, agent):
     thread.say("colour")
     chat.click(thread.button("Blue"), "Blue")
     assert "Blue" in thread.answer(4)
-    model.on("wrongly", Tool("ask", {"options": 3}), result)
+    model.on("wrongly", Tool("ask", {}), result)
     assert "question" in thread.ask("wrongly")
     model.on("send", Tool("upload", {"paths": ["shot.png"]}), "Sent.")
     assert thread.ask("send") == "Sent." and uploaded(thread, "shot.png") == png()
@@ -171,7 +171,8 @@ def test_rules_hold_over_what_the_agent_would_allow(stage, agent):
         stage.wait_idle()
     model.on("write", Tool("write", {"path": str(project / "new.txt"), "content": "hello\n"}), "Tried.")
     thread.say("write")
-    assert "+hello" in (card := thread.button("Allow")).text
+    card = thread.button("Allow")
+    assert "+hello" in card.text
     thread.say(".abort")
     thread.sees("Stopped by")
     chat.wait(lambda: not card.buttons, "the request to be withdrawn")
@@ -194,14 +195,14 @@ def test_a_pool_pays_in_the_sandbox(stage, agent):
         stage.run("credentials", "add", "--provider", PROVIDERS[agent], stdin=key)
     model.refusals[spent] = [Failure(429, "The plan is used up.", "3000")] * 9
 
-    peek = f"cat {stage.home}/outside.txt; touch made; env; cat /proc/*/environ /proc/*/cmdline | tr -c a-z0-9- ' ' | grep -c sk-[a-z0-9-]\\\\{{32\\\\}}"
-    thread = begin(stage, f"run {peek}")
+    keys_seen = "cat /proc/*/environ /proc/*/cmdline | grep -acE 'sk-[a-z0-9-]{32}'"
+    thread = begin(stage, f"run cat {stage.home}/outside.txt; touch made; env; echo seen=$({keys_seen})")
     thread.answer(timeout=40)
     keys = [request.key for request in model.requests]
     assert keys[0] == spent and keys[-1] == fresh and (stage.project / "made").exists()
     output = model.requests[-1].results[-1]
     assert "ROADIE_ACTOR_NAME=owner" in output and "the hidden words" not in output and fresh not in output
-    assert "\n0" in output, "the key is in a process's environment or arguments"
+    assert "seen=0" in output, "the key is in a process's environment or arguments"
 
     model.on("attached", lambda request: Bash(f"cat {request.said.rpartition('file: ')[2].partition(']')[0]}"), result)
     assert "my notes" in thread.ask("attached", files={"notes.txt": b"my notes"})

@@ -35,6 +35,7 @@ from roadie.agents.pi.errand import Errand
 from roadie.agents.pi.host import Host, HostSettings
 from roadie.agents.pi.session import PiSession
 from roadie.agents.pi.terminal import PiTerminal
+from roadie.agents.programs import parse_version
 from roadie.agents.routing import Router
 from roadie.agents.sandbox.bubblewrap import Bubblewrap, NoSandbox
 from roadie.errors import UsageError
@@ -224,7 +225,7 @@ class Pi(Backend):
                 host = self._host_with_room(purpose) or self._new_host(purpose)
                 session = PiSession(host, resolved, version)
                 try:
-                    if () < program.parse_version(host.greet()) < program.OLDEST and launcher:
+                    if () < parse_version(host.greet()) < program.OLDEST and launcher:
                         raise AgentError(f"The Pi behind {launcher.name} is {host.version}. Install 1.0 or newer.")
                 except BaseException:
                     session.close()
