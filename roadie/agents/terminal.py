@@ -4,7 +4,7 @@ import contextlib
 import json
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from datetime import datetime
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -30,12 +30,12 @@ class Terminal(ABC):
     home_variables: tuple[str, ...]
     """Those that decide where it keeps its sessions."""
 
-    def __init__(self, program: str, environment: Mapping[str, str]) -> None:
-        self._program = program
+    def __init__(self, locate: Callable[[], str], environment: Mapping[str, str]) -> None:
+        self._locate = locate
         self.environment = environment
 
     def command(self, native_id: str) -> list[str]:
-        return [self._program, *self._arguments(native_id)]
+        return [self._locate(), *self._arguments(native_id)]
 
     def obstacle(self, native_id: str) -> str:
         """Why it would not be safe to open this session."""

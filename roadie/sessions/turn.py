@@ -223,8 +223,8 @@ class Turn:
                 agent = self._seat.open_agent(self.spec)
             briefing = self._briefing()
         except RoadieError as error:
-            why = (str(error), getattr(error, "cause", ""), getattr(error, "resets_at", 0))
-            self._end_early(events.Ended("crashed" if isinstance(error, AgentCrashed) else "failed", *why))
+            why = {name: getattr(error, name) for name in ("cause", "resets_at") if hasattr(error, name)}
+            self._end_early(events.Ended("crashed" if isinstance(error, AgentCrashed) else "failed", str(error), **why))
             return
         except Exception:
             self._end_early(self._own_failure())

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import ClassVar
 
 from roadie.agents.acp.driver import Acp
+from roadie.agents.acp.terminal import GeminiTerminal
 from roadie.agents.backend import Abilities, AgentError
 from roadie.agents.piped.home import Layout
 
@@ -38,6 +39,7 @@ class Gemini(Acp):
         ("oauth_creds.json", "google_accounts.json", ".env"),
         names_parent=True,
     )
+    terminal_class = GeminiTerminal
     accounts = (("google", "key"),)
     flags: ClassVar[Mapping[str, str]] = {"--allowed-mcp-server-names": r"\w[\w,.-]*"}
     stores_keys = True

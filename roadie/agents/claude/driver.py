@@ -11,6 +11,7 @@ from typing import ClassVar
 from roadie.agents import events
 from roadie.agents.backend import Abilities, AgentError, Offer, Prompt, SessionLost
 from roadie.agents.claude import translate
+from roadie.agents.claude.terminal import ClaudeTerminal
 from roadie.agents.claude.translate import PROVIDER
 from roadie.agents.claude.wire import Wire
 from roadie.agents.piped import mcp
@@ -55,6 +56,7 @@ class Claude(Driver):
         ("settings.json", "CLAUDE.md", "agents", "commands", "skills"),
         (".credentials.json",),
     )
+    terminal_class = ClaudeTerminal
     accounts = ((PROVIDER, "claude-code"), (PROVIDER, "key"))
     flags: ClassVar[Mapping[str, str]] = {
         "--permission-mode": "plan|manual",

@@ -9,6 +9,7 @@ from roadie import __version__
 from roadie.agents import events
 from roadie.agents.backend import Abilities, AgentError, Offer, Prompt, SessionLost
 from roadie.agents.codex import guard, translate
+from roadie.agents.codex.terminal import CodexTerminal
 from roadie.agents.codex.translate import PROVIDER
 from roadie.agents.piped import mcp
 from roadie.agents.piped.driver import Driver
@@ -25,6 +26,7 @@ class Codex(Driver):
         judges_every_call=False, can_be_guarded=True, reports_limits=True, instruction_files=("AGENTS.md",)
     )
     layout = Layout("CODEX_HOME", ".codex", ("config.toml", "AGENTS.md", "prompts", "rules"), ("auth.json",))
+    terminal_class = CodexTerminal
     accounts = (("openai-codex", "subscription"), (PROVIDER, "key"))
     flags: ClassVar[Mapping[str, str]] = {"--sandbox": "|".join(SANDBOXES), "--search": ""}
     _items: dict[str, Json]

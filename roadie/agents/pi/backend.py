@@ -86,7 +86,7 @@ class Pi(Backend):
 
     def __init__(self, settings: PiSettings) -> None:
         self._settings = settings
-        self.terminal = PiTerminal(settings.host.program, settings.host.environment)
+        self.terminal = PiTerminal(lambda: settings.host.program, settings.host.environment)
         self._agent_dir = str(program.agent_dir(settings.host.environment))
         self._session_root = Path(settings.session_dir or f"{self._agent_dir}/sessions")
         self._hosts: dict[Host, _Purpose] = {}

@@ -37,6 +37,7 @@ class Piped(Backend):
     def __init__(self, rig: Rig, kind: type[Driver], idle_timeout_s: float) -> None:
         self.id, self.abilities = rig.program.id, kind.abilities
         self.takes_accounts, self.can_sandbox = bool(kind.accounts), bool(kind.layout)
+        self.terminal = kind.terminal_class(rig.locate, rig.environment) if kind.terminal_class else None
         self._rig, self._kind = rig, kind
         self._spare_life_s = min(idle_timeout_s, SPARE_LIFE_S)
         self._drivers: set[Driver] = set()

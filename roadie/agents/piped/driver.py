@@ -17,6 +17,7 @@ from roadie.agents.piped.home import Layout
 from roadie.agents.piped.peer import Json, Peer
 from roadie.agents.piped.site import Far, Here, Rig, Site
 from roadie.agents.routing import Route
+from roadie.agents.terminal import Terminal
 from roadie.errors import RoadieError
 from roadie.wording import literal
 
@@ -38,6 +39,7 @@ class Driver(ABC):
     stores_keys = False
     """Whether it changes its settings when it is given a key, so that it needs a home of its own for one."""
     peer_class = Peer
+    terminal_class: ClassVar[type[Terminal] | None] = None
 
     def __init__(
         self, rig: Rig, spec: SessionSpec, native_id: str, route: Route | None, is_errand: bool = False

@@ -44,6 +44,7 @@ def lend(roadie: Roadie, actor: Actor, session: Session, pid: int) -> dict[str, 
     _refuse_confined(roadie, actor, session)
     terminal = loans.terminal_of(roadie, session.backend)
     _refuse_unfit(terminal, session)
+    command = terminal.command(session.native_id)
     notice = f"{literal(actor.name)} opened this session in a terminal. Messages wait until that is closed."
 
     def store() -> None:
@@ -60,7 +61,7 @@ def lend(roadie: Roadie, actor: Actor, session: Session, pid: int) -> dict[str, 
         roadie.sessions.unhold(session.id)
         raise
     return {
-        "command": terminal.command(session.native_id),
+        "command": command,
         "directory": session.directory,
         "environment": dict(terminal.environment),
         "fixed": ["HOME", *terminal.home_variables],
@@ -135,14 +136,14 @@ def _refuse_unfit(terminal: Terminal, session: Session) -> None:
         raise UsageError(obstacle)
     if not off_loop(terminal.said, session.native_id, session.directory):
         raise UsageError(
-            f"{session.backend} would not find that session in a terminal. It is lost, or kept apart for a pool or the sandbox."
+            f"{session.backend} would not find that session. It is lost, or kept apart for a pool or the sandbox."
         )
     if holders := off_loop(terminal.holders, session.native_id):
         raise RoadieError(f"Process {holders[0]} has that session open. Close it first.")
 
 
 def _terminals(roadie: Roadie, backend: str) -> Iterator[tuple[str, Terminal]]:
-    """Without a name, those of all the backends that are installed."""
+    """Without a name, those of all the backends that have one."""
     if backend:
         yield backend, loans.terminal_of(roadie, backend)
         return
