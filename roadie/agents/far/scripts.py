@@ -78,7 +78,7 @@ def lasting(program: str, tag: str) -> str:
 
     The heartbeat finds a broken connection even while the program is not reading.
     """
-    beat = f"(trap '' PIPE; while sleep {HEARTBEAT_S}; do echo >&4 || sweep {tag} $$; done) >/dev/null &"
+    beat = f"(trap '' PIPE; while sleep {HEARTBEAT_S}; do echo >&4 || {{ sweep {tag} $$; break; }}; done) >/dev/null &"
     return _contained(program, tag, f"{beat} cat; exec >&-; sleep {GRACE_S}", ":") + "; exit"
 
 
