@@ -2,12 +2,13 @@
 
 import contextlib
 import os
-import re
+import shlex
 import shutil
 import signal
 import subprocess
 import sys
 import time
+import zlib
 from functools import partial
 from pathlib import Path
 
@@ -27,10 +28,11 @@ OFFLINE = {"PI_OFFLINE": "1", "PI_TELEMETRY": "0", "PI_SKIP_VERSION_CHECK": "1",
 
 def eventually(condition, what="the expected state", timeout=20):
     """Wait for something that sends no event, such as a file or a process."""
-    deadline = time.monotonic() + timeout
+    began_at = time.monotonic()
     while not (result := condition()):
-        assert time.monotonic() < deadline, f"waited {timeout} s for {what}"
-        time.sleep(0.01)
+        waited_s = time.monotonic() - began_at
+        assert waited_s < timeout, f"waited {timeout} s for {what}"
+        time.sleep(min(0.01 + waited_s / 20, 0.1))
     return result
 
 
@@ -41,14 +43,21 @@ def is_alive(pid):
 
 
 def short_lived_pi():
-    """A launcher for a Pi that lives for seconds, where optimising code and collecting garbage only cost time."""
+    """A launcher for a Pi that lives for seconds, where optimising code and collecting garbage only cost time.
+
+    It starts from a snapshot of an empty program, since conda-forge's Node would compile its own library each time.
+    """
     if os.environ.get("ROADIE_TEST_PI"):
         return PI
-    flags = "--no-opt --liftoff-only --single-threaded --min-semi-space-size=16 --initial-old-space-size=256"
-    script = re.sub(r"/node'? ", rf"\g<0>{flags} ", Path(PI).read_text(), count=1)
-    launcher, draft = Path(f"{PI}-short-lived"), Path(f"{PI}-{os.getpid()}")
-    if not launcher.exists() or launcher.read_text() != script:
-        draft.write_text(script)
+    _, node, script, _ = shlex.split(Path(PI).read_text(), comments=True)
+    flags = ["--no-opt", "--liftoff-only", "--single-threaded", "--min-semi-space-size=16"]
+    flags += ["--initial-old-space-size=256"]
+    launcher = Path(f"{PI}-{zlib.crc32(repr([node, os.stat(node).st_mtime, script, flags]).encode()):x}")
+    if not launcher.exists():
+        command = [node, *flags, "--snapshot-blob", f"{launcher}.snapshot"]
+        (draft := launcher.with_suffix(".new")).write_text("")
+        subprocess.run([*command, "--build-snapshot", draft], env={}, check=True)
+        draft.write_text(f'#!/bin/sh\nexec {shlex.join([*command, script])} "$@"\n')
         draft.chmod(0o755)
         draft.replace(launcher)
     return str(launcher)

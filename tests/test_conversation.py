@@ -248,7 +248,7 @@ def test_text_from_a_step_that_is_retried_is_not_shown_twice(talk, model):
     assert thread.answer() == "A whole answer."
 
 
-@in_chat
+@pytest.mark.on("discord")
 def test_a_missing_directory_or_login_is_named_and_can_be_cured(talk, stage, model):
     stage.project.rmdir()
     (stage.agent_dir / "models.json").unlink()

@@ -36,6 +36,7 @@ def test_menu_names_fit_stay_distinct_and_lead_back():
 
 
 @pytest.mark.shares
+@pytest.mark.on("slack", "terminal")
 def test_templates_and_skills_are_commands_as_soon_as_they_are_saved(talk, stage, model):
     write(stage.project / ".pi/prompts/Review.md", "---\ndescription: Look it over\n---\nReview $1 for $2.")
     write(stage.project / ".pi/prompts/status.md", "Write a report.")

@@ -73,14 +73,16 @@ def test_a_terminal_outlasts_a_crash(talk, stage, slow):
 
 
 @on_one
-@pytest.mark.parametrize("reason", ["switched off", "long ago"])
+@pytest.mark.parametrize("reason", ["switched off", pytest.param("long ago", marks=pytest.mark.shares)])
 def test_an_interrupted_turn_may_get_only_a_notice(talk, stage, model, slow, reason):
     thread = talk("slow")
     slow.wait_started()
     stage.stop()
     if reason == "long ago":
         sql(stage, "UPDATE run SET alive_at = alive_at - 16 * 60")
-    stage.start(ROADIE_RESUME_INTERRUPTED=int(reason == "long ago"))
+    else:
+        stage.env["ROADIE_RESUME_INTERRUPTED"] = "0"
+    stage.start()
 
     thread.sees("write here when I should carry on")
     assert thread.ask("go on") == "echo: go on"
@@ -182,11 +184,12 @@ def test_a_session_that_keeps_crashing_pi_gets_a_process_to_itself(talk, stage, 
 
 
 @on_one
+@pytest.mark.shares
 def test_a_session_that_pi_has_lost_goes_on_with_the_recent_history(talk, stage, model):
     thread = talk("the word is plum")
     thread.answer()
     stage.stop()
-    [[path]] = sql(stage, "SELECT native_id FROM session")
+    [[path]] = sql(stage, "SELECT native_id FROM session WHERE thread = ?", thread.place.thread)
     Path(path).unlink()
 
     stage.start()

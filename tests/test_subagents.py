@@ -14,6 +14,7 @@ def Task(prompt, **more):
 
 
 @pytest.mark.shares
+@pytest.mark.on("discord", "slack", "terminal")
 def test_subagents_work_side_by_side_and_show_in_the_status_line(talk, stage, model):
     commands = {name: Slow(stage.project, name) for name in ("left", "right")}
     for name, command in commands.items():
