@@ -3,12 +3,16 @@
 import json
 import re
 import signal
+import subprocess
+import time
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from roadie.features.switching.digest import Said, digest
+from tests.agents import KEY, use_agents
+from tests.fakes.model import API_KEY, Bash, Failure
 from tests.stage import eventually
 
 pytestmark = pytest.mark.on("slack")
@@ -127,3 +131,60 @@ def test_backends_take_turns_and_a_switch_is_all_or_nothing(talk, stage, chat, m
     first, *_, last = model.requests[-1].prompts
     assert first.endswith("build a shop") and "owner: after the switch" in last and "build a shop" not in last
     says(thread, ".switch loose", "so this session stays on pi")
+
+
+def test_a_turn_falls_back_through_real_agents_and_waits_for_a_reset(talk, stage, chat, model):
+    use_agents(stage, "claude", "codex")
+    subprocess.run(["git", "init", "-q", stage.project], check=True)
+    (stage.project / "CLAUDE.md").write_text("Indent with tabs.")
+    tokens = [f"sk-ant-oat01-dummy-{name}-0123456789" for name in ("first", "second")]
+    for token in tokens:
+        stage.run("credentials", "add", "--provider", "anthropic", "--label", token.split("-")[4], stdin=token)
+    stage.bind(backend="claude", model="claude-haiku-4-5", fallback=["nonesuch", "codex", "pi"])
+    stage.start(ROADIE_PI_MODEL="test/other", ROADIE_TITLES=0)
+    model.limits = 0.8, int(time.time()) + 7200
+    model.on("shop", Bash("echo > shop.py"), "I chose Flask.")
+    thread = talk("build a shop")
+    thread.sees("I chose Flask.")
+    assert (model.requests[-1].key, model.requests[-1].model) == (tokens[0], "claude-haiku-4-5")
+    says(thread, ".flags --dangerously-skip-permissions", "cannot be set")
+    says(thread, ".flags --max-budget-usd 5", "now runs with")
+
+    model.limits = 0.25, int(time.time()) + 7200
+    model.refusals = {token: [Failure(429, "Spent")] for token in tokens}
+    says(thread, "carry on", "echo: carry on")
+    thread.sees("nonesuch cannot step in")
+    thread.sees("claude has no quota left. This session goes on with codex")
+    request = model.requests[-1]
+    assert (request.key, request.model) == (KEY, "scripted")
+    assert re.search(r"build a shop.*I chose Flask.*shop\.py.*Indent with tabs", request.prompts[-1], re.DOTALL)
+    says(thread, ".flags", "codex runs with no launch options")
+    bars = says(thread, ".limits", "own login").text
+    assert re.search(
+        r"anthropic first.*rate-limited.*anthropic second.*codex, own login, read.* 25% 5 hours", bars, re.S
+    )
+
+    stage.bind(backend="claude", fallback=["codex", "pi"])
+    model.refusals = {KEY: [Failure(503, "Down")]}
+    says(thread, "once more", "echo: once more")
+    thread.sees("The provider of codex is down. This session goes on with pi")
+    assert (model.requests[-1].key, model.requests[-1].model) == (API_KEY, "other")
+
+    model.refusals = {API_KEY: [Failure(429, "Spent")] * 2, KEY: [Failure(429, "Spent", "600")]}
+    says(thread, "patience", "codex is back in")
+    asked = len(model.requests)
+    stage.restart(signal.SIGKILL)
+    eventually(lambda: "Waiting for the limit" in str(stage.status()["runs"]))
+    assert len(model.requests) == asked
+    readings = json.loads(stage.run("limits", "--json").stdout)
+    assert [bool(it["cooling_until"]) for it in readings] == [True, True, False]
+    says(thread, ".switch pi", "echo: patience")
+
+    stage.bind(backend="claude")
+    says(thread, ".switch codex", "resumes its earlier session")
+    model.refusals = {KEY: [Failure(429, "Spent", "600"), Failure(429, "Spent", "2")]}
+    says(thread, "never mind", "codex is back in")
+    says(thread, ".abort", "Stopped")
+    says(thread, "soon", "echo: soon")
+    assert "carry on" in model.requests[-1]
+    assert not stage.status()["queues"]

@@ -18,8 +18,11 @@ class Payer:
     def adapt(self, spec: SessionSpec) -> SessionSpec:
         return spec
 
+    def check(self, spec: SessionSpec) -> None:
+        """Raises `RoadieError` if this adapted spec cannot be paid for."""
+
     def begin(self, spec: SessionSpec) -> None:
-        """A turn, or a subagent, is about to open this adapted spec. Raises `RoadieError` if it cannot be paid for."""
+        """A turn, or a subagent, is about to open it."""
 
     def covers(self, grant: Grant) -> bool:
         """Whether this speaker's message may join the running turn. Never waits."""

@@ -212,7 +212,7 @@ class Seat:
             known[key] = instructions_for(workshop, profile, context)
         spec = spec_for(workshop, policy, profile, known[key])
         spec = payer.adapt(replace(spec, is_guarded=bool(unjudged), tools=tuple(tool.spec for tool in tools.values())))
-        payer.begin(spec)
+        payer.check(spec)
         return spec
 
     def open_agent(self, spec: SessionSpec) -> AgentSession:

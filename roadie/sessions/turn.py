@@ -157,7 +157,9 @@ class Turn:
         return answer
 
     def spec_with(self, profile: Profile) -> SessionSpec:
-        return self._seat.spec_with(self.session.backend, self.grants[0], profile, self._tools, self.payer)
+        spec = self._seat.spec_with(self.session.backend, self.grants[0], profile, self._tools, self.payer)
+        self.payer.begin(spec)
+        return spec
 
     def tool(self, name: str) -> BridgeTool:
         if name not in self._tools:

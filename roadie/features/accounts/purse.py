@@ -116,9 +116,13 @@ class Purse(Payer):
     def begin(self, spec: SessionSpec) -> None:
         if not spec.pool:
             self._announce(OWN_LOGIN)
-        elif not any(self._accounts()):
+
+    def check(self, spec: SessionSpec) -> None:
+        if not spec.pool:
+            return
+        if not any(self._accounts()):
             raise self._lacking("")
-        elif spec.model.startswith(ROTATION) and not spec.pool.rotation:
+        if spec.model.startswith(ROTATION) and not spec.pool.rotation:
             if spec.model.removeprefix(ROTATION).lower() in self._book.rotations:
                 raise self._lacking(spec.model)
             raise RoadieError(f"There is no rotation {code(one_line(spec.model, 80))}. Choose another with `model`.")
