@@ -130,6 +130,7 @@ def test_awkward_attachments_leave_the_session_usable(talk, chat, stage, model, 
 
 
 @on_one
+@pytest.mark.shares
 def test_a_fetch_outlasts_a_restart_and_a_login_page_is_no_file(talk, chat, stage, model):
     source = stage.home / "large.bin"
     with source.open("wb") as file:
@@ -143,6 +144,7 @@ def test_a_fetch_outlasts_a_restart_and_a_login_page_is_no_file(talk, chat, stag
     chat.scopes.remove("files:read")
     replies(thread, "again", "files:read", files={"a.txt": b"text"})
     thread.sees("sizes []")
+    chat.scopes.add("files:read")
 
 
 @on_one

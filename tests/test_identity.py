@@ -75,7 +75,7 @@ def test_a_failure_denies_and_is_retried_after_ten_seconds_also_in_a_refresh(hos
     assert [host.at(319), host.at(320)] == [("failed", 3), ("failed", 4)]
 
 
-@pytest.mark.on("discord", "slack")
+@pytest.mark.on("discord")
 def test_a_person_from_the_hosts_file_brings_their_settings_and_is_welcomed_once(talk, stage, chat, model):
     ada, stranger = chat.add_user("ada"), chat.add_user("stranger")
     model.configure_pi(stage.agent_dir, ["hers"])

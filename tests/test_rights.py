@@ -34,6 +34,9 @@ CHAT = {
     "connect": "sessions",
     "usage": "sessions",
     "account": "sessions",
+    "limits": "sessions",
+    "switch": "sessions",
+    "flags": "shell",
 }
 # Each is harmless where it is allowed, since it lacks something. `stop` and `restart` are only ever refused here.
 SHELL = {
@@ -44,6 +47,7 @@ SHELL = {
     "send --channel $ROADIE_CHANNEL_ID hello": "sessions",
     "task list": "sessions",
     "usage": "admin",
+    "limits": "admin",
     "upload-to-chat notes.txt": "sessions",
     **dict.fromkeys(("backup /none/x", "restore /none/x", "upgrade", "service uninstall", "logs", "doctor"), "admin"),
     **dict.fromkeys(("config explain 1", "project remove 1", "setup", "backend install none"), "admin"),

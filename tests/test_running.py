@@ -5,6 +5,7 @@ import io
 import json
 import os
 import plistlib
+import re
 import shutil
 import site
 import sqlite3
@@ -195,11 +196,15 @@ def test_a_tool_shell_needs_admin_to_look_after_the_installation(talk, stage, ch
 class Origin:
     """A git repository of Roadie, and an environment to install it in that borrows its libraries."""
 
-    def __init__(self, stage):
+    def __init__(self, stage, has_requirements=False):
+        """Requirements cost each upgrade another run of pip."""
         self.stage, self.folder, self.prefix = stage, stage.home / "the origin", stage.home / "prefix"
         shutil.copytree(ROOT / "roadie", self.folder / "roadie", ignore=shutil.ignore_patterns("__pycache__"))
         for name in ("setup.cfg", "pyproject.toml", "README.md", ".gitignore"):
             shutil.copy(ROOT / name, self.folder)
+        if not has_requirements:
+            setup = self.folder / "setup.cfg"
+            setup.write_text(re.sub(r"install_requires =\n( .*\n)+", "", setup.read_text()))
         self.run("git", "init", "-q", "-b", "main")
         self.release(__version__)
         self.run(sys.executable, "-m", "venv", "--without-pip", self.prefix)
@@ -266,7 +271,7 @@ def test_an_upgrade_from_git_restarts_the_service_and_a_failed_one_does_not(talk
 @pytest.mark.timeout(300)
 @pytest.mark.parametrize("kind", ["folder", "wheel", "editable"])
 def test_a_local_source_is_installed_again(shell, kind):
-    origin = Origin(shell)
+    origin = Origin(shell, has_requirements=kind == "folder")
     (old := origin.folder / "roadie/old.py").touch()
     origin.release("first")
 
