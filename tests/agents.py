@@ -47,7 +47,7 @@ def _claude(home, url):
         "DISABLE_AUTOUPDATER",
     )
     login = {"ANTHROPIC_BASE_URL": url, "CLAUDE_CODE_OAUTH_TOKEN": CLAUDE_TOKEN}
-    return dict.fromkeys(quiet, "1") | login | {"CLAUDE_CODE_MAX_RETRIES": "0"}
+    return dict.fromkeys(quiet, "1") | login | {"CLAUDE_CODE_MAX_RETRIES": "0", "SHELL": "/bin/bash"}
 
 
 def _codex(home, url):

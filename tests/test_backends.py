@@ -199,8 +199,8 @@ def test_a_pool_pays_in_the_sandbox(stage, agent):
     thread = begin(stage, f"run cat {stage.home}/outside.txt; touch made; env; echo seen=$({keys_seen})")
     thread.answer(timeout=40)
     keys = [request.key for request in model.requests]
-    assert keys[0] == spent and keys[-1] == fresh and (stage.project / "made").exists()
     output = model.requests[-1].results[-1]
+    assert keys[0] == spent and keys[-1] == fresh and (stage.project / "made").exists(), output
     assert "ROADIE_ACTOR_NAME=owner" in output and "the hidden words" not in output and fresh not in output
     assert "seen=0" in output, "the key is in a process's environment or arguments"
 
@@ -252,6 +252,8 @@ def test_any_acp_command_serves_those_without_rules(stage):
     begin(stage, "hello").sees("may run tools without asking")
     bind(backend="kiro")
     begin(stage, "hello").sees("Kiro is not installed")
+
+    assert "Kiro is not installed" in stage.run("doctor", status=1).stdout
 
     rows = {row["name"]: row for row in json.loads(stage.run("backend", "list", "--json").stdout)}
     assert rows["gemini"]["version"] == rows["gemini"]["tested"] and rows["kiro"]["version"] == "missing"

@@ -105,7 +105,7 @@ def test_the_most_specific_value_wins(tmp_path):
         (f"```yaml\n{CLEAN}```\n", r":1: .*Remove the lines with ```"),
         (CLEAN.replace("who: ", "who:\xa0"), r"no-break space"),
         *((f"{CLEAN}    {key}: on\n", rf":9: .*{key}: not available") for key in RESERVED),
-        (CLEAN + "backends: {mine: {command: x}}\n", r":9: backends: not available"),
+        (CLEAN + "backends: {mine: {command: x}}\n", r":9: backends.mine: expected a single value"),
         (CLEAN + "  dm: {who: everyone}\n", r"top level"),
         (CLEAN + "dm: {project: api}\n", r"`who` of its own"),
         (b"channels: caf\xe9", r"not UTF-8"),

@@ -40,6 +40,7 @@ Environment:
   ROADIE_LOCK_PORT             The port on 127.0.0.1 for /health, /metrics and /roadie/send.
   ROADIE_SERVICE_TOKEN         The bearer token for /roadie/send, which is off without one.
   ROADIE_PI_BIN                The pi program, else the private one, else the one on PATH.
+  ROADIE_CLAUDE_BIN            Likewise, as are ROADIE_CODEX_BIN and ROADIE_GEMINI_BIN.
   ROADIE_PI_MODEL              The model for channels that name none, as PROVIDER/MODEL.
   ROADIE_CREDENTIALS           Whose accounts pay: global, per-person or per-person-fallback.
   ROADIE_THREAD_BILLING        Who pays in a shared thread: owner, the default, or speaker.

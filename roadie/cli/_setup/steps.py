@@ -170,7 +170,7 @@ class Setup:
         except RoadieError as error:
             self._report(from_error("agent", error, agents.REINSTALL))
         else:
-            self._report(*agents.check(self._settings, [model]))
+            self._report(*agents.check(self._settings, Policies(), model))
 
     def _post_test(self, room: Room) -> None:
         platform = self._entry.platform(self._settings)

@@ -6,16 +6,20 @@ those of the service.
 
 import copy
 import tempfile
+from collections import defaultdict
 from collections.abc import Collection, Iterator
 from contextlib import ExitStack
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
+from roadie.access.policy import Policies
 from roadie.agents import events
 from roadie.agents.backend import AgentError, Backend, SessionSpec, Verdict
 from roadie.agents.processes import ProcessLedger
+from roadie.agents.roster import Roster
 from roadie.errors import RoadieError
-from roadie.findings import Finding, from_error, ok, warning
+from roadie.findings import Finding, failed, from_error, ok, warning
 from roadie.service import catalogue
 from roadie.service.checks import pools
 from roadie.service.settings import Settings
@@ -47,8 +51,14 @@ class _Bystander:
         return Verdict("This session is only a check.")
 
 
-def check(settings: Settings, models: Collection[str]) -> Iterator[Finding]:
-    """An empty name stands for the default model."""
+def check(settings: Settings, policies: Policies, model: str = "") -> Iterator[Finding]:
+    """Each backend that the channel file names for this machine, and the default one, with `model` if none is named."""
+    wanted: dict[str, set[str]] = defaultdict(set)
+    for policy in (it for it in policies.answered() if not it.launcher):
+        for name in policy.backend or [""]:
+            wanted[name].add(policy.model if name in ("", *policy.backend[:1]) else "")
+        for name in policy.fallback:
+            wanted[name].add("")
     with ExitStack() as undo:
         scratch = undo.enter_context(tempfile.TemporaryDirectory(prefix="roadie-"))
         ledger = ProcessLedger(Path(scratch))
@@ -60,12 +70,19 @@ def check(settings: Settings, models: Collection[str]) -> Iterator[Finding]:
         except RoadieError as error:
             yield from_error("agent", error, REINSTALL)
             return
-        for backend in backends:
-            undo.callback(backend.stop)
+        roster = Roster(backends, partial(catalogue.backend_makers, settings, ledger, policies.backends))
+        undo.callback(lambda: [backend.stop() for backend in roster.values()])
+        default = backends[0]
+        models = wanted.pop("", set()) | wanted.pop(default.id, set())
+        models = models or (set() if wanted else {model})
         paid = pools.check(settings, models)
-        for backend in backends:
-            yield from dict.fromkeys(_try(backend, scratch, () if paid and backend.takes_accounts else models))
+        yield from dict.fromkeys(_try(default, scratch, () if paid else models))
         yield from paid
+        for name in wanted:
+            if name in roster.names:
+                yield from _try(roster[name], scratch, ())
+            elif not settings.plugins:  # Only the service loads plugins, and so knows what they bring.
+                yield failed("agent", f'there is no backend "{name}"', f"Name one of: {', '.join(roster.names)}.")
 
 
 def _try(backend: Backend, directory: str, models: Collection[str]) -> Iterator[Finding]:

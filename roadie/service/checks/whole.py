@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import gevent
 
 from roadie.access import channel_file
-from roadie.access.policy import WILDCARD, Policies
+from roadie.access.policy import Policies
 from roadie.errors import UsageError
 from roadie.findings import Finding, failed, from_error, ok
 from roadie.service import catalogue, paths, sandboxing
@@ -20,9 +20,7 @@ def check(settings: Settings) -> Iterator[Finding]:
     settings.check()
     platforms = catalogue.chosen_platforms(settings)
     policies, of_file = _read_channel_file(settings)
-    answered = [entry for entry in policies.channels.values() if entry.get("respond") != "never"]
-    fallback = policies.channels.get(WILDCARD, {}).get("model", "")
-    slow = [agents.check(settings, {entry.get("model", fallback) for entry in answered} or {""})]
+    slow = [agents.check(settings, policies)]
     slow += [launchers.check(settings, policies)]
     slow += [chat.check(settings, name, policies) for name in platforms if name in catalogue.PLATFORMS]
     jobs = [gevent.spawn(list, findings) for findings in slow]
