@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import secrets
 import shlex
 import tempfile
@@ -23,6 +24,8 @@ from roadie.agents.processes import ProcessLedger
 from roadie.agents.sandbox.bubblewrap import Bubblewrap, NoSandbox
 
 SCRIPT_TIMEOUT_S = 60
+HOSTS_KEYS = re.compile(r"(ANTHROPIC|CLAUDE_CODE|OPENAI|CODEX|GEMINI|GOOGLE)_(API_KEY|O?AUTH_TOKEN)")
+"""They would pay in place of a pool's account."""
 
 
 @dataclass(frozen=True)
@@ -83,8 +86,9 @@ class Here(Site):
             raise (NoSandbox if spec.sandbox else AgentError)(
                 f"Could not set up {rig.program.title}: {error}."
             ) from None
+        inherited = {name: it for name, it in rig.environment.items() if not (spec.pool and HOSTS_KEYS.fullmatch(name))}
         self._environment = {
-            **rig.environment,
+            **inherited,
             **(self._home.variables if self._home else {}),
             scratch.VARIABLE: self.folder,
         }
