@@ -95,7 +95,7 @@ class Listings:
         except (RoadieError, OSError) as error:
             log.warning("could not list the commands of %s: %s", project.directory, error)
             if project.launcher:  # Or each message would knock at a host that is down.
-                self._known[project] = Listing(version, earlier.commands)
+                self._known[project] = Listing(version, self._known[project].commands)
         finally:
             self._asking.pop(project).set()
 
