@@ -5,6 +5,7 @@ In there, a folder of its own hides the stage's home. So the project has the sam
 
 import contextlib
 import os
+import re
 import shutil
 import socket
 import subprocess
@@ -19,6 +20,12 @@ HELPERS = {"SshdSessionPath": "sshd-session", "SshdAuthPath": "sshd-auth"}  # Fr
 
 def _program(name):
     return shutil.which(name, path=f"{TOOLS_PATH}:/usr/sbin")
+
+
+def signal_all(processes, number):
+    for process in processes:
+        with contextlib.suppress(psutil.NoSuchProcess):
+            process.send_signal(number)
 
 
 class FarSide:
@@ -67,14 +74,18 @@ class FarSide:
         (path := self._disk / "bin" / name).write_text(f'#!/bin/sh\n{exports}exec {program} "$@"\n')
         path.chmod(0o755)
 
-    def processes(self, word=""):
-        """All but the server itself that have the word in their command line."""
+    def processes(self, pattern=""):
+        """All but the server itself whose command line has the pattern."""
         found = []
         for process in set(self._server.children(recursive=True)) - self._own:
             with contextlib.suppress(psutil.Error):
-                if is_alive(process.pid) and word in " ".join(process.cmdline()):
+                if is_alive(process.pid) and re.search(pattern, " ".join(process.cmdline())):
                     found.append(process)
         return found
+
+    def connections(self):
+        """The server's processes for those that are open."""
+        return self.processes("^sshd")
 
     def _write_settings(self):
         disk, there = self._disk, self._stage.home

@@ -13,8 +13,9 @@ import pytest
 from roadie.access import channel_file
 from roadie.chat.types import Channel, Place
 from roadie.errors import UsageError
+from tests.agents import SET_UP, use_agents
 from tests.fakes.model import Bash, Tool
-from tests.far_side import FarSide
+from tests.far_side import FarSide, signal_all
 from tests.stage import eventually
 from tests.talk import Slow, Thread
 from tests.test_files import attached, git, images, png, replies, uploaded, write
@@ -31,7 +32,7 @@ def far(stage):
 
 
 def lingers(far, seconds):
-    eventually(lambda: sum(it.cmdline()[0] == "sleep" for it in far.processes(f"sleep {seconds}")) == 3, "three sleeps")
+    eventually(lambda: len(far.processes(f"^sleep {seconds}")) == 3, "three sleeps")
 
 
 def last_result(request):
@@ -142,14 +143,13 @@ def test_nothing_is_left_running_there(talk, chat, stage, model, far):
     thread.say("!" + LINGER.format(602))
     lingers(far, 602)
     token = next(filter(None, (it.environ().get("ROADIE_TURN_TOKEN") for it in far.processes("sleep 602"))))
-    assert not far.processes(token)
+    assert not far.processes(re.escape(token))
     thread.say(".abort")
     eventually(lambda: not far.processes("sleep 602"), "the command to end")
 
     thread.say("linger 603")
     lingers(far, 603)
-    for connection in far.processes("sshd"):
-        connection.kill()
+    signal_all(far.connections(), signal.SIGKILL)
     thread.sees("This turn was interrupted")
     thread.sees("Carried on.")
     assert not far.processes("sleep 603") and "linger 601" in model.requests[-1].prompts[0]
@@ -158,15 +158,11 @@ def test_nothing_is_left_running_there(talk, chat, stage, model, far):
     stage.wait_idle()
     thread.say("linger 604")
     lingers(far, 604)
-    for connection in (frozen := far.processes("sshd")):
-        connection.suspend()
-    for client in psutil.Process(stage.process.pid).children():
-        if "ssh" in client.name():
-            client.kill()
+    signal_all(frozen := far.connections(), signal.SIGSTOP)
+    signal_all([it for it in psutil.Process(stage.process.pid).children() if "ssh" in it.name()], signal.SIGKILL)
     chat.wait(lambda: thread.answers.count("Carried on.") == 2, "the turn to carry on")
     assert not far.processes("sleep 604")
-    for connection in frozen:
-        connection.kill()
+    signal_all(frozen, signal.SIGKILL)
 
     thread.say("linger 605")
     lingers(far, 605)
@@ -174,6 +170,19 @@ def test_nothing_is_left_running_there(talk, chat, stage, model, far):
     lingers(far, 606)
     stage.stop(signal.SIGKILL)
     eventually(lambda: not far.processes(), "the far side to be empty")
+
+
+def test_claude_code_runs_there_too(talk, stage, model, far):
+    use_agents(stage, "claude")
+    far.install("claude", stage.env["ROADIE_CLAUDE_BIN"], SET_UP["claude"](far.home, model.url))
+    stage.bind(launcher=far.launcher, backend="claude")
+    model.on("look", lambda request: Tool("read", {"path": str(attached(request)[0])}), Bash(LINGER.format(607)))
+    thread = talk("look", files={"notes.txt": b"attached"})
+    lingers(far, 607)
+    assert any("attached" in result for request in model.requests for result in request.results)
+    thread.say(".abort")
+    thread.sees("Stopped by")
+    assert not far.processes("sleep 607")
 
 
 def test_what_cannot_work_says_why(talk, chat, stage, far):

@@ -181,7 +181,7 @@ class FarChild(Child):
             self._is_lost = True
             if connection.process.returncode:
                 pool.strays.add(tag)
-            on_exit(f"behind {launcher.name} {ending}")
+            on_exit(f"behind {launcher.name} {ending.removesuffix('.')}")
 
         self._attend(connection.process, ledger, on_record, exited)
 

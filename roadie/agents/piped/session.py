@@ -149,7 +149,7 @@ class PipedSession(AgentSession):
         self._end(ending)
 
     def _end(self, ending: events.Ended) -> None:
-        self._turn = None
+        self._turn, self.is_open = None, self.is_open and self._driver.is_alive
         self._driver.held.clear()
         self._driver.tools.clear()
         self._supervisor.report(ending)
