@@ -3,8 +3,10 @@
 import json
 import re
 import signal
+import sqlite3
 import subprocess
 import time
+from contextlib import closing
 
 import pytest
 from hypothesis import given
@@ -70,10 +72,11 @@ def test_a_digest_keeps_early_decisions_before_chatter():
 
 
 def test_backends_take_turns_and_a_switch_is_all_or_nothing(talk, stage, chat, model, slow):
+    anyone = {"who": ["everyone"], "capabilities": ["sessions", "shell"]}
     (stage.home / "plugin.py").write_text(PLUGIN)
     (stage.project / "AGENTS.md").write_text("Indent with tabs.")
     (stage.project / "CLAUDE.md").symlink_to("AGENTS.md")
-    stage.bind(backend=["pi", "loose"], model="test/other", who=["everyone"], capabilities=["sessions", "shell"])
+    stage.bind(backend=["pi", "loose"], model="test/other", **anyone)
     stage.start(ROADIE_PLUGINS=stage.home / "plugin.py")
     thread = talk("build a shop")
     assert thread.answer() == "echo: build a shop"
@@ -117,7 +120,7 @@ def test_backends_take_turns_and_a_switch_is_all_or_nothing(talk, stage, chat, m
     heard = (stage.project / "heard").read_text()
     assert "build a shop" in heard and "meanwhile" not in heard
 
-    stage.bind(who=["everyone"], capabilities=["sessions", "shell"], permissions=["bash:rm *:deny"])
+    stage.bind(permissions=["bash:rm *:deny"], **anyone)
     says(thread, "with a rule", "cannot keep to the channel rule")
     stage.wait_idle()
     stage.run("backup", stage.home / "backup.tgz")
@@ -131,6 +134,18 @@ def test_backends_take_turns_and_a_switch_is_all_or_nothing(talk, stage, chat, m
     first, *_, last = model.requests[-1].prompts
     assert first.endswith("build a shop") and "owner: after the switch" in last and "build a shop" not in last
     says(thread, ".switch loose", "so this session stays on pi")
+
+    stage.bind(**anyone)
+    stage.run("credentials", "add", "--provider", "test", stdin="pooled-key")
+    model.refusals = {"pooled-key": [Failure(429, "Spent", "600")]}
+    says(thread, "spend it", "Every account for this turn is rate-limited")
+    says(thread, ".switch loose", "none: spend it")
+    stage.bind(fallback=["loose"], **anyone)
+    spent = talk("at once")
+    spent.sees("pi has no quota left. This session goes on with loose")
+    spent.sees("none: at once")
+    stage.bind(fallback=["nonesuch"], **anyone)
+    talk("nobody left").sees("pi is back in")
 
 
 def test_a_turn_falls_back_through_real_agents_and_waits_for_a_reset(talk, stage, chat, model):
@@ -178,6 +193,9 @@ def test_a_turn_falls_back_through_real_agents_and_waits_for_a_reset(talk, stage
     assert len(model.requests) == asked
     readings = json.loads(stage.run("limits", "--json").stdout)
     assert [bool(it["cooling_until"]) for it in readings] == [True, True, False]
+    with stage.spawn("limits", "--watch", stdout=subprocess.PIPE) as watching:
+        assert watching.stdout.readline().startswith(b"anthropic first (shared)")
+        watching.send_signal(signal.SIGINT)
     says(thread, ".switch pi", "echo: patience")
 
     stage.bind(backend="claude")
@@ -188,3 +206,10 @@ def test_a_turn_falls_back_through_real_agents_and_waits_for_a_reset(talk, stage
     says(thread, "soon", "echo: soon")
     assert "carry on" in model.requests[-1]
     assert not stage.status()["queues"]
+
+    with closing(sqlite3.connect(stage.data_dir / "roadie.db")) as database, database:
+        database.execute("UPDATE account SET pool = 'slack:U9' WHERE label = 'second'")
+    assert "anthropic second" in says(thread, ".limits", "anthropic first").text
+    stage.bind(capabilities=["sessions"])
+    assert "anthropic second" not in says(thread, ".limits", "anthropic first").text
+    says(thread, ".flags --search", "`shell`")
