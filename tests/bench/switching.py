@@ -36,6 +36,7 @@ def bench_switch():
                 until_posted(".switch codex", "switched")
                 until_heard()
                 with closing(sqlite3.connect(stage.data_dir / "roadie.db")) as database, database:
+                    database.create_function("spaced", 1, str)  # For the search index.
                     database.executemany(
                         "INSERT INTO line (session_id, speaker, text, said_at, inbox_id, chat_id, point, is_unseen) "
                         "VALUES (?, ?, ?, 0, 0, '', '', 0)",
