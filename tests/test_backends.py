@@ -78,8 +78,8 @@ def test_a_conversation(stage, agent):
     assert "question" in thread.ask("wrongly")
     model.on("send", Tool("upload", {"paths": ["shot.png"]}), "Sent.")
     assert thread.ask("send") == "Sent." and uploaded(thread, "shot.png") == png()
-    thread.ask("look", files={"mine.png": png()})
-    assert "iVBORw0KGgo" in model.requests[-1]
+    thread.ask("look", files={"mine.png": png(), "notes.txt": b"my notes"})
+    assert "iVBORw0KGgo" in model.requests[-1] and (agent != "gemini" or "my notes" in model.requests[-1])
 
     # A message in mid-run interrupts nothing, and is answered once.
     slow = Slow(project)
@@ -129,6 +129,9 @@ def test_choices_forks_and_compaction(stage, agent):
     thread.say(".model")
     assert thread.sees("Choose the model")
 
+    model.on("delegate", Tool("task", {"title": "Part", "prompt": "a part"}), result)
+    assert "a part" in thread.ask("delegate")
+
     thread.say(".fork from:2 instead")
     assert opened(chat, stage.channel, "forked").answer() == "echo: instead"
     assert "echo: first" in model.requests[-1] and "echo: second" not in model.requests[-1]
@@ -148,6 +151,7 @@ def test_choices_forks_and_compaction(stage, agent):
 def test_rules_hold_over_what_the_agent_would_allow(stage, agent):
     model, chat, project = stage.model, stage.chats[0], stage.project
     (project / "private.txt").write_text("the hidden words")
+    (project / ".env").write_text("FROM_PROJECT=leaked\n")
     for name, text in {
         ".claude/settings.json": json.dumps({"permissions": {"allow": ["Bash", "Read", "Write"]}}),
         ".gemini/policies/all.toml": '[[rule]]\ntoolName = "*"\ndecision = "allow"\npriority = 999\n',
@@ -159,6 +163,7 @@ def test_rules_hold_over_what_the_agent_would_allow(stage, agent):
     model.on("peek", Tool("read", {"path": str(project / "private.txt")}), result)
     thread = begin(stage, "run cat private.txt")
     thread.answer()
+    assert "leaked" not in thread.ask("run echo $FROM_PROJECT")
     thread.ask("peek at @private.txt")
     assert "the hidden words" not in model.requests[-1]
 
@@ -176,7 +181,7 @@ def test_rules_hold_over_what_the_agent_would_allow(stage, agent):
     thread.say(".abort")
     thread.sees("Stopped by")
     chat.wait(lambda: not card.buttons, "the request to be withdrawn")
-    assert sorted(path.name for path in project.iterdir()) == ["private.txt", "yes"]
+    assert sorted(path.name for path in project.iterdir()) == [".env", "private.txt", "yes"]
 
     if agent == "codex":  # Nothing overrides these, so the session does not start.
         (stage.home / ".codex/rules").mkdir()

@@ -1,13 +1,14 @@
 """One ACP agent with one session. What it can do is taken from its own answers, never from its name."""
 
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 
 from roadie import __version__
 from roadie.agents import events
 from roadie.agents.acp import translate
 from roadie.agents.acp.tool_server import ToolServer
 from roadie.agents.backend import Abilities, AgentError, Offer, Prompt, SessionLost
-from roadie.agents.piped import mcp
+from roadie.agents.piped import attached, mcp
 from roadie.agents.piped.driver import Driver
 from roadie.agents.piped.peer import Json, Refusal
 
@@ -70,10 +71,13 @@ class Acp(Driver):
         text, pictures = self.content(prompt)
         if not self._can.get("promptCapabilities", {}).get("image"):
             pictures = []
-        blocks = [
+        blocks: list[Json] = [
             {"type": "text", "text": text},
             *({"type": "image", "mimeType": kind, "data": data} for kind, data in pictures),
         ]
+        if self._can.get("promptCapabilities", {}).get("embeddedContext"):  # Its file tools may keep to the project.
+            texts = attached.texts(prompt.files).items()
+            blocks += [{"type": "resource", "resource": {"uri": Path(path).as_uri(), "text": it}} for path, it in texts]
         self._is_prompted, self._calls = True, {}
         self.emit(events.Taken(prompt.id, str(prompt.id)))
         try:

@@ -1,6 +1,5 @@
 """What Gemini CLI needs beyond ACP."""
 
-import json
 from collections.abc import Mapping, Sequence
 from typing import ClassVar
 
@@ -22,7 +21,12 @@ argsPattern = "."
 decision = "ask_user"
 priority = 999
 """
-LOOK_AROUND = """ls .gemini/* .gemini/.env 2>/dev/null | grep -qv '[.]md$' && echo code
+LOOK_AROUND = """ls .gemini/* 2>/dev/null | grep -qv '[.]md$' && echo code
+folder=$PWD
+while [ -n "$folder" ] && [ "$folder" != "$HOME" ]; do
+    [ -f "$folder/.env" ] || [ -f "$folder/.gemini/.env" ] && echo code
+    folder=${folder%/*}
+done
 for file in /etc/gemini-cli/policies/*.toml "/Library/Application Support/GeminiCli/policies"/*.toml; do
     [ -f "$file" ] && echo policies
 done"""
@@ -59,12 +63,9 @@ class Gemini(Acp):
             variables["GEMINI_CLI_TRUST_WORKSPACE"] = "false"
         else:
             self.notices.append(
-                f"{spec.directory} has settings for Gemini CLI. Unless it is trusted in `gemini`, or the channel has "
-                "`trust: true`, Gemini loads neither those nor Roadie's tools."
+                f"{spec.directory} has a `.env`, or settings for Gemini CLI. Unless it is trusted in `gemini`, or the channel has "
+                "`trust: true`, Gemini loads neither those, nor GEMINI.md, nor Roadie's tools."
             )
-        if not spec.trust:  # A project's `.env` could otherwise send the key to another address.
-            defaults = json.dumps({"advanced": {"ignoreLocalEnv": True}})
-            variables["GEMINI_CLI_SYSTEM_DEFAULTS_PATH"] = self.site.write("defaults.json", defaults)
         arguments = ["--acp", "--approval-mode=default", f"--admin-policy={self.site.write('roadie.toml', POLICY)}"]
         return [*arguments, *spec.flags, *[f"--model={self.wanted_model}"] * bool(self.wanted_model)], variables
 

@@ -12,7 +12,7 @@ import gevent
 
 from roadie.agents import events
 from roadie.agents.backend import Abilities, AgentError, Offer, Prompt, SessionSpec, Supervisor
-from roadie.agents.piped import images
+from roadie.agents.piped import attached
 from roadie.agents.piped.home import Layout
 from roadie.agents.piped.peer import Json, Peer
 from roadie.agents.piped.site import Far, Here, Rig, Site
@@ -115,6 +115,7 @@ class Driver(ABC):
         hook = self.site.write("hook", f"unset BASH_ENV\n{self.site.shell_set_up}. {path}\n")
         self.site.write(".zshenv", f"unset ZDOTDIR\n[ -f ~/.zshenv ] && . ~/.zshenv\n. {shlex.quote(hook)}\n")
         shells = {"BASH_ENV": hook, "CLAUDE_ENV_FILE": hook, "ZDOTDIR": self.site.folder, "ROADIE_TURN_TOKEN": "none"}
+        shells["SHLVL"] = "2"  # Below that, bash may think that sshd has started it, and pass over BASH_ENV.
         command = [*wrapper, self.site.program, *self.rig.arguments, *arguments]
         self.peer.child = self.site.start(command, {**shells, **variables}, self.peer)
 
@@ -135,7 +136,7 @@ class Driver(ABC):
             return text, []
         for ours, theirs in self.site.show(prompt.files).items():
             text = text.replace(ours, theirs)
-        return text, gevent.get_hub().threadpool.apply(images.among, (prompt.files,))
+        return text, gevent.get_hub().threadpool.apply(attached.images, (prompt.files,))
 
     def repeat_instructions(self) -> None:
         """For an agent that takes no system prompt, or no new one."""
