@@ -163,7 +163,7 @@ def test_rules_hold_over_what_the_agent_would_allow(stage, agent):
     model.on("peek", Tool("read", {"path": str(project / "private.txt")}), result)
     thread = begin(stage, "run cat private.txt")
     thread.answer()
-    assert "leaked" not in thread.ask("run echo $FROM_PROJECT")
+    assert "leaked" not in thread.ask("run printenv FROM_PROJECT")
     thread.ask("peek at @private.txt")
     assert "the hidden words" not in model.requests[-1]
 

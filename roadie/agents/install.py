@@ -1,5 +1,6 @@
 """Install an agent, and a Node for it, in a folder of Roadie's own. For subcommands only: `sh` needs no gevent."""
 
+import fcntl
 import os
 import shlex
 import shutil
@@ -23,7 +24,9 @@ def install(program: Program, release: str, data_dir: Path, say: Callable[[str],
     """Returns the program to run. It appears last, so an interrupted first installation is never used."""
     home = program.private_home(data_dir)
     home.mkdir(parents=True, exist_ok=True)
-    node = _get_node(home.parent, say)
+    with (home.parent / ".lock").open("w") as lock:  # Another installation may be half-way through Node.
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        node = _get_node(home.parent, say)
     path = f"{node.parent}{os.pathsep}{os.environ.get('PATH', os.defpath)}"
     npm = shutil.which("npm", path=path)
     if not npm:

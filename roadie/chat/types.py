@@ -76,6 +76,10 @@ class Attachment:
     """What the platform's `fetch` needs to get it."""
     is_prompt: bool = False
     """Whether the chat client made it out of a message that was too long."""
+    is_voice: bool = False
+    """Whether it is a voice message, as opposed to a sound file that someone has shared."""
+    duration_s: float = 0
+    """As the service states it, if it does."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -21,6 +21,7 @@ def _follow(roadie: Roadie) -> None:
     for policies in roadie.gate.channel_file.revisions():
         for caution in policies.cautions():
             log.warning("%s: %s", roadie.gate.channel_file.path, caution)
+        roadie.workshop.hooks.fire("policies_changed", policies)
         for conversation in roadie.sessions.live.values():
             if conversation.turn and conversation.waiting:
                 gevent.spawn(conversation.turn.handover.review)

@@ -43,6 +43,7 @@ class Reception:
         self._latest_in_channel: dict[Place, Event] = {}
         self._told_unverified_at: dict[str, float] = {}
         self._have_connected: set[str] = set()
+        roadie.add_action("policies_changed", self._watch_new_channels)
 
     def connected(self, platform: Platform) -> None:
         log.info("connected to %s", platform.id)
@@ -65,6 +66,11 @@ class Reception:
 
     def form(self, interaction: Interaction) -> Form | Content:
         return calls.form(self._roadie, interaction)
+
+    def _watch_new_channels(self, _: object) -> None:
+        for platform in self._roadie.platforms.values():
+            if platform.ready.is_set():
+                self.catch_up.watch_new(platform, time.time())
 
     def _receive(self, incoming: Incoming, acknowledge: Callable[[], object] = lambda: None) -> bool:
         """Returns whether the message has been stored, in a channel that is worth catching up on."""

@@ -69,7 +69,7 @@ class CatchUp:
                 if watch.reader:
                     watch.reader.kill(block=False)
                 watch.reader = self._greenlets.spawn(self._read, platform, place, watch)
-        self._greenlets.spawn(self._watch_new, platform, time.time())
+        self._greenlets.spawn(self.watch_new, platform, time.time())
 
     def hold(self, incoming: Incoming) -> None:
         """Make a live message wait behind those that its channel missed."""
@@ -128,7 +128,8 @@ class CatchUp:
             return False
         return self._gate.resolve(place) is not None
 
-    def _watch_new(self, platform: Platform, since: float) -> None:
+    def watch_new(self, platform: Platform, since: float) -> None:
+        """A channel is watched from when it is bound, since its very first message may come during an outage."""
         for channel in platform.channels(self._gate.channel_file.policies.named(platform.id)):
             place = Place(platform.id, channel.id)
             if not channel.is_direct and self._gate.policy(place) and place not in self._watches:

@@ -75,9 +75,8 @@ class Acp(Driver):
             {"type": "text", "text": text},
             *({"type": "image", "mimeType": kind, "data": data} for kind, data in pictures),
         ]
-        if self._can.get("promptCapabilities", {}).get("embeddedContext"):  # Its file tools may keep to the project.
-            texts = attached.texts(prompt.files).items()
-            blocks += [{"type": "resource", "resource": {"uri": Path(path).as_uri(), "text": it}} for path, it in texts]
+        for path, content in attached.texts(prompt.files).items():  # Its file tools may keep to the project.
+            blocks.append({"type": "text", "text": f"\n[The attached file {Path(path).name} says:]\n{content}"})
         self._is_prompted, self._calls = True, {}
         self.emit(events.Taken(prompt.id, str(prompt.id)))
         try:

@@ -63,8 +63,8 @@ class Gemini(Acp):
             variables["GEMINI_CLI_TRUST_WORKSPACE"] = "false"
         else:
             self.notices.append(
-                f"{spec.directory} has a `.env`, or settings for Gemini CLI. Unless it is trusted in `gemini`, or the channel has "
-                "`trust: true`, Gemini loads neither those, nor GEMINI.md, nor Roadie's tools."
+                f"{spec.directory} has a `.env`, or settings for Gemini CLI. Unless it is trusted in `gemini`, or the "
+                "channel has `trust: true`, Gemini loads neither those, nor GEMINI.md, nor Roadie's tools."
             )
         arguments = ["--acp", "--approval-mode=default", f"--admin-policy={self.site.write('roadie.toml', POLICY)}"]
         return [*arguments, *spec.flags, *[f"--model={self.wanted_model}"] * bool(self.wanted_model)], variables
