@@ -38,7 +38,8 @@ prepare_programs() (
     home=$root/.cache/debian
     programs='' packages=''
     for pair in systemd-analyze:systemd mandoc:mandoc jq:jq zsh:zsh fish:fish bwrap:bubblewrap \
-        ssh:openssh-client ssh-keygen:openssh-client sshd:openssh-server; do
+        ssh:openssh-client ssh-keygen:openssh-client sshd:openssh-server \
+        inspircd:inspircd anope:anope ngircd:ngircd; do
         if ! command -v "${pair%:*}" >/dev/null && [ ! -x "$home/bin/${pair%:*}" ]; then
             programs="$programs ${pair%:*}" packages="$packages ${pair#*:}"
         fi
