@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from roadie.access.channel_file import RESERVED, load
+from roadie.access.channel_file import load
 from roadie.access.policy import Policy
 from roadie.chat.types import Channel, Place
 from roadie.errors import UsageError
@@ -104,7 +104,9 @@ def test_the_most_specific_value_wins(tmp_path):
         (CLEAN.replace("    who", "\twho"), r":7: .*not tabs"),
         (f"```yaml\n{CLEAN}```\n", r":1: .*Remove the lines with ```"),
         (CLEAN.replace("who: ", "who:\xa0"), r"no-break space"),
-        *((f"{CLEAN}    {key}: on\n", rf":9: .*{key}: not available") for key in RESERVED),
+        (CLEAN + "    memory: ~/notes.md\n", r":9: .*no two projects share"),
+        (CLEAN + "    voice: wisper\n", r':9: .*did you mean "whisper"'),
+        (CLEAN + "    voice: {endpoint: 'https://x.test', key: sk-1}\n", r":9: .*name of a variable"),
         (CLEAN + "backends: {mine: {command: x}}\n", r":9: backends.mine: expected a single value"),
         (CLEAN + "  dm: {who: everyone}\n", r"top level"),
         (CLEAN + "dm: {project: api}\n", r"`who` of its own"),

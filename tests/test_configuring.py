@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from roadie.access.channel_file import RESERVED, SETTINGS
+from roadie.access.channel_file import SETTINGS
 from roadie.cli import _manual
 from tests.fakes.model import Bash
 from tests.stage import ROOT
@@ -20,7 +20,7 @@ def test_each_topic_has_a_current_man_page_and_every_key_is_in_the_manual(shell)
     for name, section in _manual.TOPICS.items():
         assert (ROOT / f"man/roadie-{name}.{section}").read_text() == _manual.roff(name), "run scripts/man"
     manual = shell.run("help", "channels").stdout
-    assert [key for key in (*SETTINGS, *RESERVED) if key not in manual] == []
+    assert [key for key in SETTINGS if key not in manual] == []
 
 
 @pytest.mark.on("slack")

@@ -35,6 +35,7 @@ CHAT = {
     "usage": "sessions",
     "account": "sessions",
     "limits": "sessions",
+    "memory": "sessions",
     "switch": "sessions",
     "flags": "shell",
 }

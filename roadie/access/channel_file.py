@@ -3,6 +3,7 @@
 import gc
 import logging
 import os
+import re
 import shlex
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
@@ -14,7 +15,17 @@ from gevent.lock import Semaphore
 
 from roadie.access import budget, rules
 from roadie.access.capabilities import Capability
-from roadie.access.policy import CHOICES, DIRECT, THINKING_LEVELS, VERBOSITIES, WILDCARD, Directory, Entry, Policies
+from roadie.access.policy import (
+    CHOICES,
+    DIRECT,
+    THINKING_LEVELS,
+    VERBOSITIES,
+    WILDCARD,
+    Directory,
+    Entry,
+    Policies,
+    Transcriber,
+)
 from roadie.access.yaml_reader import Value, unknown
 from roadie.errors import UsageError
 
@@ -24,7 +35,9 @@ SETTLE_S = 0.1
 """How long the file must have been left alone. Half of one can be valid, and lack a `who`."""
 MOST_READINGS = 10
 LOOK_INTERVAL_S = 0.2
-RESERVED = ("memory", "voice")
+WHISPER_MODEL = "small"
+_TRANSCRIBERS = ("whisper", "endpoint", "command")
+_ON = ("on", "true", "yes")
 
 Sourced = dict[str, tuple[Any, str]]
 """`Policy` fields, each with its value and where that is written."""
@@ -118,7 +131,7 @@ def _load(document: Value) -> Policies:
     sections = document.entries(("projects", "channels", "dm", "notify", "project_roots", "backends"))
     backends = {name.lower(): _words(value) for name, value in _section(sections, "backends").items()}
     projects = {
-        name: _settings(value.entries((*SETTINGS, *RESERVED)), f" (project {name})")
+        name: _settings(value.entries(SETTINGS), f" (project {name})")
         for name, value in _section(sections, "projects").items()
     }
     channels: dict[str, Entry] = {}
@@ -185,21 +198,13 @@ def _channel(value: Value, projects: Mapping[str, Sourced]) -> Sourced:
 def _settings(entries: Mapping[str, Value], remark: str = "") -> Sourced:
     fields: Sourced = {}
     for key, value in entries.items():
-        if key in RESERVED:
-            _reserved(value)
-        elif key == "budget":
+        if key == "budget":
             fields |= _budget(value, remark)
         elif key == "intake":
             fields |= _intake(value, remark)
         else:
             fields[key] = SETTINGS[key](value), value.where + remark
     return fields
-
-
-def _reserved(value: Value) -> None:
-    """Ignoring a key would leave the host believing in something that is not there."""
-    if not value.is_off():
-        raise value.error("not available in this version of Roadie; remove it, or set it to off")
 
 
 def _intake(value: Value, remark: str = "") -> Sourced:
@@ -272,6 +277,42 @@ def _words(value: Value) -> tuple[str, ...]:
         raise value.error(str(error).lower()) from None
 
 
+def _transcribers(value: Value) -> tuple[Transcriber, ...]:
+    return () if value.is_off() else tuple(map(_transcriber, value.each()))
+
+
+def _transcriber(value: Value) -> Transcriber:
+    if not value.is_mapping():
+        value.choice(("whisper", *_ON))
+        return Transcriber("whisper", (WHISPER_MODEL,))
+    entries = value.entries((*_TRANSCRIBERS, "model", "key", "language"))
+    if len(kinds := [kind for kind in _TRANSCRIBERS if kind in entries]) != 1:
+        raise value.error(f"give one of {', '.join(_TRANSCRIBERS)} in each item of a list")
+    target = entries.pop(kind := kinds[0])
+    options = {name: it.text() for name, it in entries.items()}
+    if kind == "command":
+        words = tuple(map(os.path.expanduser, _words(target))) or (target.text(),)
+    else:
+        words = (target.path() if target.text().startswith(("/", ".", "~")) else target.text().rstrip("/"),)
+    if kind == "endpoint" and not words[0].startswith(("http://", "https://")):
+        raise target.error("must start with http:// or https://")
+    if not re.fullmatch(r"([A-Z][A-Z0-9]*_[A-Z0-9_]+)?", options.get("key", "")):
+        raise entries["key"].error("give the name of a variable, such as ROADIE_VOICE_KEY, and not the key itself")
+    return Transcriber(kind, words, **options)
+
+
+def _memory(value: Value) -> str:
+    if value.is_off() or value.text().lower() in _ON:
+        return "" if value.is_off() else "on"
+    if not (text := value.text()).lower().endswith(".md"):
+        if "/" not in text:
+            raise value.error("expected on, off, a file such as MEMORY.md, or a folder such as ~/notes")
+        return value.path()
+    if text.startswith(("/", "~")) or ".." in text.split("/"):
+        raise value.error("give a file from the project's top, or a folder, so that no two projects share one")
+    return text
+
+
 def permissions(value: Value) -> tuple[str, ...]:
     for item in value.each():
         try:
@@ -297,6 +338,8 @@ SETTINGS: dict[str, Callable[[Value], Any]] = {
     "fallback": _names,
     "launcher": _words,
     "flags": _words,
+    "voice": _transcribers,
+    "memory": _memory,
     "model": Value.text,
     "thinking": lambda value: value.choice(THINKING_LEVELS),
     "agent": lambda value: value.text().lower(),
@@ -304,4 +347,4 @@ SETTINGS: dict[str, Callable[[Value], Any]] = {
     "permissions": permissions,
     "approvers": _people,
 }
-_CHANNEL_KEYS = (*SETTINGS, *RESERVED, "project")
+_CHANNEL_KEYS = (*SETTINGS, "project")

@@ -48,6 +48,17 @@ class Folder(NamedTuple):
     """The way to it from the top of the project, or of the worktree that it is in."""
 
 
+class Transcriber(NamedTuple):
+    kind: str
+    """`whisper`, `endpoint` or `command`."""
+    target: tuple[str, ...]
+    """A model's name or folder, an address, or a command line."""
+    model: str = ""
+    key: str = ""
+    """The name of the variable that holds an endpoint's key."""
+    language: str = ""
+
+
 @dataclass(frozen=True, slots=True)
 class Policy:
     directory: str = ""
@@ -77,6 +88,9 @@ class Policy:
     launcher: tuple[str, ...] = ()
     """The command that runs programs where the project is, if that is not this machine."""
     flags: tuple[str, ...] = ()
+    voice: tuple[Transcriber, ...] = ()
+    memory: str = ""
+    """`on`, a file from the project's top, or the absolute path of a folder. Empty if it is off."""
     model: str = ""
     permissions: tuple[str, ...] = ()
     approvers: tuple[str, ...] | None = None

@@ -16,6 +16,7 @@ def _compact(call: Call) -> Answer:
     backend = call.roadie.workshop.backends[_session(call).backend]
     if not backend.abilities.compacts:
         raise UsageError(f"{backend.id} cannot be asked to compact. `.new` starts afresh, and `.switch` hands over.")
+    call.roadie.workshop.hooks.run("before_compaction", call.roadie.gate.check(call.actor, call.place))
     send.send(call.roadie, call.actor, call.place, call.argument, kind=Kind.COMPACT, chat_id=call.chat_id)
     return None
 

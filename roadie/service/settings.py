@@ -24,6 +24,8 @@ NUMBERS = (
     "ROADIE_PI_SESSIONS_PER_HOST",
     "ROADIE_PLUGIN_TIMEOUT",
     "ROADIE_SHELL_TIMEOUT",
+    "ROADIE_VOICE_LONGEST",
+    "ROADIE_VOICE_TIMEOUT",
 )
 CHOICES = {
     "ROADIE_CREDENTIALS": ("global", "per-person", "per-person-fallback"),

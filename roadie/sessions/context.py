@@ -10,7 +10,7 @@ from roadie.agents.processes import ProcessLedger
 from roadie.agents.roster import Roster
 from roadie.agents.sandbox.bubblewrap import Bubblewrap
 from roadie.chat.platform import Platform
-from roadie.chat.types import Actor
+from roadie.chat.types import Actor, Attachment
 from roadie.hooks import Hooks
 from roadie.redaction import Redactor
 from roadie.replies.outbox import Outbox
@@ -103,3 +103,12 @@ class TurnContext:
     def status(self) -> str:
         """For a child session: running, completed or error."""
         return self.outcome
+
+
+@dataclass(frozen=True)
+class Fetched:
+    """Given to the `message_text` filter once a message's files are here. The message waits for it."""
+
+    session: Session
+    actor: Actor
+    files: tuple[Attachment, ...]

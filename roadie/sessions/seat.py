@@ -21,7 +21,7 @@ from roadie.chat.types import Button, Content
 from roadie.errors import RoadieError
 from roadie.promise import Promise
 from roadie.sessions import attachments, prompts
-from roadie.sessions.context import Workshop
+from roadie.sessions.context import Fetched, Workshop
 from roadie.sessions.inbox import Settlement
 from roadie.sessions.metering import Gauge, Spender
 from roadie.sessions.paying import Payer
@@ -268,6 +268,7 @@ class Seat:
                     text = f"{text}\n\n{Path(file.path).read_text('utf-8-sig', 'replace')}"
                 else:
                     kept.append(replace(file, source=""))
+            text = self.workshop.hooks.filter("message_text", text, Fetched(self.session, message.actor, tuple(kept)))
             message.text, message.files = text.strip(), tuple(kept)
             self.workshop.database.soon(partial(self.workshop.inbox.rewrite, message))
         finally:

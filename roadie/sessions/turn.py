@@ -75,7 +75,7 @@ class Turn:
         self._is_put_off = self._due_at > time.time()
         """Nothing is stored of the turn meanwhile, so that after a restart its messages just wait on."""
         self._gives_way = False
-        self._task = messages[0].text if messages and messages[0].kind != Kind.COMPACT else ""
+        self._task = ""
         first = grants[0]
         self._profile_context = ProfileContext.of(first, session.id, session.backend)
         self.profile = profile_for(workshop, self._profile_context)
@@ -233,6 +233,7 @@ class Turn:
             return
         sections = [] if self._seen[0].kind == Kind.COMPACT else self.handover.sections_for(self.grants[-1])
         self._seat.wait_for_files(self._seen)
+        self._task = "" if self._seen[0].kind == Kind.COMPACT else self._seen[0].text
         if self._aborted_by or self._gives_way:
             return
         self._agent = agent

@@ -37,4 +37,5 @@ def incoming(message: Json, member: Json, place: Place, directory: Directory) ->
 
 
 def attachment(data: Json) -> Attachment:
-    return Attachment(data["filename"], data["size"], source=data["url"])
+    is_voice, seconds = "waveform" in data, data.get("duration_secs") or 0
+    return Attachment(data["filename"], data["size"], source=data["url"], is_voice=is_voice, duration_s=seconds)

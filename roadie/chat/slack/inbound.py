@@ -61,7 +61,11 @@ class Reader:
 def attachment(file: Json) -> Attachment:
     """Slack lists some files that it does not serve, such as links to other services. Fetching them says so."""
     return Attachment(
-        file.get("name") or file["id"], file.get("size", 0), source=file.get("url_private_download") or "-"
+        file.get("name") or file["id"],
+        file.get("size", 0),
+        source=file.get("url_private_download") or "-",
+        is_voice=file.get("subtype") == "slack_audio",
+        duration_s=(file.get("duration_ms") or 0) / 1000,
     )
 
 

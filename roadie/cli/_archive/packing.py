@@ -55,7 +55,7 @@ def _contents(data_dir: Path, named: dict[str, Path], database: sqlite3.Connecti
     yield from named.items()
     for native_id in archive.session_files(database):
         yield archive.session_name(native_id), native_id
-    for top in (archive.FILES, archive.AGENTS):
+    for top in (archive.FILES, archive.AGENTS, archive.MEMORY):
         for folder, _, names in os.walk(data_dir / top):
             for path in (os.path.join(folder, name) for name in names):
                 yield os.path.relpath(path, data_dir), path

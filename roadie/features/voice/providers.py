@@ -1,0 +1,97 @@
+"""The ways to turn speech into text. None of them runs in the service's own process."""
+
+import importlib.util
+import logging
+import os
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+import gevent
+import requests
+from gevent.lock import Semaphore
+
+from roadie.access.policy import Transcriber
+from roadie.chat.types import Attachment
+from roadie.errors import RoadieError
+from roadie.redaction import well_formed
+from roadie.sessions.context import Workshop
+from roadie.sessions.workspace import Workspace
+from roadie.wording import clip, duration, literal, one_line
+
+log = logging.getLogger(__name__)
+
+LONGEST_S = 600
+TIMEOUT_S = 180
+MOST_BYTES = 25 << 20
+MOST_CHARACTERS = 50_000
+_whisper_runs = Semaphore()
+"""A model takes every core and hundreds of megabytes."""
+
+
+def transcribe(workshop: Workshop, transcribers: Sequence[Transcriber], file: Attachment) -> str:
+    """Tries each in order. Raises `RoadieError` with what went wrong, in Markdown."""
+    if not transcribers:
+        raise RoadieError("This channel has no `voice` setting.")
+    if file.duration_s > (longest_s := _longest_s(workshop)):
+        raise RoadieError(f"It is longer than the limit of {duration(longest_s)}.")
+    if os.path.getsize(file.path) > MOST_BYTES:
+        raise RoadieError(f"It is larger than the limit of {MOST_BYTES >> 20} MiB.")
+    timeout_s, problems = workshop.options.number("ROADIE_VOICE_TIMEOUT", TIMEOUT_S), []
+    for transcriber in transcribers:
+        try:
+            if words := well_formed(_WAYS[transcriber.kind](workshop, transcriber, file.path, timeout_s)).strip():
+                return clip(words, MOST_CHARACTERS)
+            problems.append(f"The {transcriber.kind} provider heard no words.")
+        except RoadieError as error:
+            log.warning("could not transcribe %s: %s", file.name, error)
+            problems.append(str(error))
+    raise RoadieError(" ".join(problems))
+
+
+def _whisper(workshop: Workshop, transcriber: Transcriber, path: str, timeout_s: float) -> str:
+    if not importlib.util.find_spec("faster_whisper"):
+        raise RoadieError("Whisper is not installed: install Roadie with its `voice` extra.")
+    script = str(Path(__file__).with_name("whisper.py"))
+    command = [sys.executable, "-P", script, *transcriber.target, path, str(_longest_s(workshop)), transcriber.language]
+    with _whisper_runs:
+        return _run(workshop, "Whisper", command, timeout_s)
+
+
+def _command(workshop: Workshop, transcriber: Transcriber, path: str, timeout_s: float) -> str:
+    words = transcriber.target if "{file}" in transcriber.target else (*transcriber.target, "{file}")
+    return _run(workshop, "The voice command", [path if word == "{file}" else word for word in words], timeout_s)
+
+
+def _endpoint(workshop: Workshop, transcriber: Transcriber, path: str, timeout_s: float) -> str:
+    if not (key := workshop.options.text(transcriber.key)) and transcriber.key:
+        raise RoadieError(f"{literal(transcriber.key)} is not set.")
+    workshop.redact.add(key)
+    fields = {"model": transcriber.model or "whisper-1", "language": transcriber.language or None}
+    late = RoadieError(f"The endpoint did not answer within {duration(timeout_s)}.")
+    try:
+        with gevent.Timeout(timeout_s, late), open(path, "rb") as file:
+            response = requests.post(
+                f"{transcriber.target[0]}/audio/transcriptions",
+                fields,
+                headers={"Authorization": f"Bearer {key}"} if key else {},
+                files={"file": (os.path.basename(path).replace(".oga", ".ogg"), file)},
+            )
+        if not response.ok:
+            said = literal(one_line(workshop.redact(response.text), 200))
+            raise RoadieError(f"The endpoint answered {response.status_code}: {said}.")
+        return str(response.json()["text"])
+    except (OSError, ValueError, LookupError, TypeError) as error:
+        raise RoadieError(f"The endpoint gave no transcript ({type(error).__name__}).") from None
+
+
+def _run(workshop: Workshop, what: str, command: Sequence[str], timeout_s: float) -> str:
+    """Not in the project, where a relative name would lead to files that the agent can write."""
+    return Workspace(workshop, os.curdir).run(command, timeout_s=timeout_s).check(what).decode("utf-8-sig", "replace")
+
+
+def _longest_s(workshop: Workshop) -> float:
+    return workshop.options.number("ROADIE_VOICE_LONGEST", LONGEST_S)
+
+
+_WAYS = {"whisper": _whisper, "endpoint": _endpoint, "command": _command}

@@ -1,0 +1,52 @@
+"""Voice messages. `scripts/test-whisper` tries a real model."""
+
+import pytest
+from aiohttp import web
+
+from tests.fakes.loop import LoopServer
+
+VOICE = {"voice.ogg": b"OggS deploy the <!channel> thing"}
+
+
+class Transcriptions(LoopServer):
+    def __init__(self):
+        super().__init__()
+        self.asked = []
+        self.app.router.add_post("/v1/audio/transcriptions", self._transcribe)
+
+    async def _transcribe(self, request):
+        form = await request.post()
+        self.asked.append((request.headers.get("Authorization"), form["model"], form.get("language")))
+        return web.json_response({"text": form["file"].file.read().decode().removeprefix("OggS ")})
+
+
+@pytest.mark.on("discord", "slack")
+@pytest.mark.shares
+def test_a_voice_message_is_shown_and_passed_on_as_approximate(talk, stage, model):
+    stage.bind(voice=[{"command": "false"}, {"command": "cut -c6- {file}"}])
+    thread = talk("", files=VOICE, voice=True)
+    thread.answer()
+    shown = thread.sees("🎤 deploy the")
+    assert not shown.pings and "transcribed by machine" in model.heard[-1] and "deploy the" in model.heard[-1]
+
+    assert "transcribed" not in thread.ask("a song", files=VOICE)
+    stage.bind()
+    assert "[Attached file: " in thread.ask("", files=VOICE, voice=True) and thread.sees("no `voice` setting")
+
+
+@pytest.mark.on("slack")
+def test_an_endpoint_and_the_limits(talk, stage, model):
+    with Transcriptions() as endpoint:
+        remote = {"endpoint": f"{endpoint.url}/v1/", "model": "ears", "key": "ROADIE_VOICE_KEY", "language": "en"}
+        stage.bind(voice=[{"command": "sh -c 'sleep 30'"}, remote])
+        stage.start(ROADIE_VOICE_KEY="dummy-voice-key", ROADIE_VOICE_TIMEOUT=1)
+        thread = talk("", files=VOICE, voice=True)
+        assert "deploy the" in thread.answer() and endpoint.asked == [("Bearer dummy-voice-key", "ears", "en")]
+
+    answer = thread.ask("", files=VOICE, voice=True)
+    notice = thread.sees("could not transcribe").text
+    assert "Killed after 1" in notice and "gave no transcript" in notice and "[Attached file: " in answer
+
+    stage.restart(ROADIE_VOICE_LONGEST=0.5)
+    thread.say("", files=VOICE, voice=True)
+    thread.sees("longer than the limit")
