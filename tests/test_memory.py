@@ -50,7 +50,7 @@ def test_notes_reach_new_sessions_and_changed_ones_and_stay_in_their_project(tal
     Thread.start(chat, other, "hello").answer()
     assert "Tabs" not in model.requests[-1]
     talk("note In the repository.").answer()
-    Thread.start(chat, chat.dm(chat.owner), "note A private matter.").answer()
+    Thread(chat, chat.add_dm(chat.owner)).ask("note A private matter.")
     assert "In the repository" not in model.requests[-1]
     assert (stage.project / "docs/NOTES.md").read_text() == "In the repository.\n"
     asking = talk("note Trust me.", user=guest)
