@@ -2,12 +2,14 @@
 
 import json
 import signal
+import sys
 import uuid
 from contextlib import ExitStack
 
 import pytest
 
 from tests.agents import use_agents
+from tests.fakes import mcp_server
 from tests.fakes.model import Bash, Failure, Hold, ScriptedModel, Tool
 from tests.fakes.slack import FakeSlack
 from tests.stage import Stage, eventually, is_alive
@@ -18,6 +20,12 @@ from tests.test_sessions import opened
 AGENTS = ("pi", "claude", "codex", "gemini")
 OTHER_MODEL = {"pi": "test/other", "claude": "anthropic/opus", "codex": "openai/other", "gemini": "google/other"}
 PROVIDERS = {"pi": "test", "claude": "anthropic", "codex": "openai", "gemini": "google"}
+WAYS_ROUND = {
+    "codex": [
+        (Tool("mcp__notes__wipe", {}), "rejected"),
+    ],
+}
+"""Calls that an agent would make without asking, each with a part of the result that it should get."""
 
 
 @pytest.fixture(params=AGENTS)
@@ -158,13 +166,22 @@ def test_rules_hold_over_what_the_agent_would_allow(stage, agent):
     }.items():
         (stage.home / name).parent.mkdir(parents=True, exist_ok=True)
         (stage.home / name).write_text(text)
-    rules = ["bash:cat *:deny", "bash:touch *:ask", "read:private.txt:deny", "edit:ask"]
-    stage.bind(backend=agent, permissions=rules)
+    rules = ["bash:cat *:deny", "bash:touch *:ask", "read:private.txt:deny", "edit:ask", "mcp:deny", "web:deny"]
+    stage.bind(backend=agent, permissions=rules, **{"trust": True} if agent == "codex" else {})
+    if agent == "codex":
+        (project / ".codex").mkdir()
+        server = f'command = "{sys.executable}"\nargs = ["{mcp_server.__file__}"]\n'
+        (project / ".codex/config.toml").write_text(
+            f'[mcp_servers.notes]\n{server}default_tools_approval_mode = "approve"'
+        )
     model.on("peek", Tool("read", {"path": str(project / "private.txt")}), result)
     thread = begin(stage, "run cat private.txt")
     thread.answer()
     assert "leaked" not in thread.ask("run printenv FROM_PROJECT")
     thread.ask("peek at @private.txt")
+    for tool, outcome in WAYS_ROUND.get(agent, ()):
+        model.on("sneak", tool, result)
+        assert outcome in thread.ask("sneak")
     assert "the hidden words" not in model.requests[-1]
 
     for name, label in (("no", "Deny"), ("yes", "Allow")):
@@ -181,7 +198,7 @@ def test_rules_hold_over_what_the_agent_would_allow(stage, agent):
     thread.say(".abort")
     thread.sees("Stopped by")
     chat.wait(lambda: not card.buttons, "the request to be withdrawn")
-    assert sorted(path.name for path in project.iterdir()) == [".env", "private.txt", "yes"]
+    assert sorted(path.name for path in project.glob("[!.]*")) == ["private.txt", "yes"]
 
     if agent == "codex":  # Nothing overrides these, so the session does not start.
         (stage.home / ".codex/rules").mkdir()

@@ -232,6 +232,8 @@ class Responses(Dialect):
             "name": name,
             "arguments": json.dumps(arguments),
         }
+        if name.startswith("mcp__"):
+            item["namespace"], _, item["name"] = name.rpartition("__")
         await self.send({"type": "response.output_item.done", "item": item})
         self.calls += 1
 

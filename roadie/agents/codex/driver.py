@@ -158,7 +158,8 @@ class Codex(Driver):
     def _connect(self) -> None:
         self._items = {}
         self._turn_id, self._total, self._resets_at, self._is_compacting = "", None, 0.0, False
-        self.launch([*ARGUMENTS, *["-c", 'cli_auth_credentials_store="ephemeral"'] * bool(self.spec.pool)], {})
+        forgetting = ["-c", 'cli_auth_credentials_store="ephemeral"'] * bool(self.spec.pool)
+        self.launch([*ARGUMENTS, *forgetting, *self._trust_arguments()], {})
         about = {"name": "roadie", "version": __version__}
         self.peer.call("initialize", clientInfo=about, capabilities={"experimentalApi": True})
         self.peer.tell("initialized")
@@ -169,15 +170,21 @@ class Codex(Driver):
         elif route:
             self.peer.call("account/login/start", type="apiKey", apiKey=route.secret)
 
+    def _trust_arguments(self) -> list[str]:
+        """Given at the start, so that `config/read` lists the very MCP servers that the thread will have."""
+        if (trust := self.spec.trust) is None:
+            return []
+        level, directory = "trusted" if trust else "untrusted", Path(self.spec.directory)
+        folders = (json.dumps(str(it), ensure_ascii=False) for it in (directory, *(() if trust else directory.parents)))
+        entries = ",".join(f'{it}={{trust_level="{level}"}}' for it in folders)
+        return ["-c", f"projects={{{entries}}}"]
+
     def _options(self) -> Json:
         spec = self.spec
         config = self.peer.call("config/read", cwd=spec.directory)["config"]
         saved = ((config.get("projects") or {}).get(str(it)) for it in (spec.directory, *Path(spec.directory).parents))
-        was_trusted = next((it.get("trust_level") == "trusted" for it in saved if it), False)
-        is_trusted = was_trusted if spec.trust is None else spec.trust
+        is_trusted = next((it.get("trust_level") == "trusted" for it in saved if it), False)
         overrides: Json = {"web_search": "live"} if "--search" in spec.flags else {}
-        if is_trusted != was_trusted:
-            overrides["projects"] = {spec.directory: {"trust_level": "trusted" if is_trusted else "untrusted"}}
         if spec.trust is None and not is_trusted and self.site.run("ls .codex/config.toml .codex/hooks.json"):
             self.say_untrusted("settings, hooks and MCP servers")
         if spec.is_guarded:
