@@ -23,6 +23,7 @@ PROVIDERS = {"pi": "test", "claude": "anthropic", "codex": "openai", "gemini": "
 WAYS_ROUND = {
     "codex": [
         (Tool("mcp__notes__wipe", {}), "rejected"),
+        (Tool("exec_command", {"cmd": "ed", "tty": True}), "TTY"),
     ],
 }
 """Calls that an agent would make without asking, each with a part of the result that it should get."""

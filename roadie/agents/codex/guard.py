@@ -8,6 +8,10 @@ from roadie.agents.piped.site import Site
 
 RULES = """folder=$PWD; cat "${CODEX_HOME:-$HOME/.codex}"/rules/*.rules /etc/codex/rules/*.rules 2>/dev/null
 while [ -n "$1" ] && [ -n "$folder" ]; do cat "$folder"/.codex/rules/*.rules 2>/dev/null; folder=${folder%/*}; done"""
+_NEVER_ASKING = (
+    *("view_image", "apps", "plugins", "browser_use", "computer_use", "image_generation", "multi_agent"),
+    "unified_exec_tty",  # What is typed into a command that has a terminal.
+)
 _RESTRICTS = re.compile(r"""decision\s*=\s*["'](prompt|forbidden)["']""")
 
 
@@ -26,8 +30,11 @@ def settings(site: Site, peer: Peer, config: Json, directory: str, is_trusted: b
         }
         for name, it in (config.get("mcp_servers") or {}).items()
     }
-    never_asking = ("view_image", "apps", "plugins", "browser_use", "computer_use", "image_generation", "multi_agent")
-    return {"web_search": "disabled", "mcp_servers": servers, **{f"features.{name}": False for name in never_asking}}
+    return _without(*_NEVER_ASKING) | {"mcp_servers": servers}
+
+
+def _without(*features: str) -> Json:
+    return {"web_search": "disabled", **{f"features.{name}": False for name in features}}
 
 
 def _refusal(loophole: str, cure: str) -> AgentError:
