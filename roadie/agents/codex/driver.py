@@ -187,7 +187,9 @@ class Codex(Driver):
         overrides: Json = {"web_search": "live"} if "--search" in spec.flags else {}
         if spec.trust is None and not is_trusted and self.site.run("ls .codex/config.toml .codex/hooks.json"):
             self.say_untrusted("settings, hooks and MCP servers")
-        if spec.is_guarded:
+        if self.is_errand:
+            overrides = guard.toolless(config)
+        elif spec.is_guarded:
             overrides |= guard.settings(self.site, self.peer, config, spec.directory, is_trusted)
         asking = {"approvalPolicy": "untrusted", "approvalsReviewer": "user", "sandbox": "read-only"}
         return {"cwd": spec.directory, "config": overrides, **asking}

@@ -33,6 +33,12 @@ def settings(site: Site, peer: Peer, config: Json, directory: str, is_trusted: b
     return _without(*_NEVER_ASKING) | {"mcp_servers": servers}
 
 
+def toolless(config: Json) -> Json:
+    """What to override for a request that nobody supervises."""
+    servers = {name: {"enabled": False} for name in config.get("mcp_servers") or ()}
+    return _without(*_NEVER_ASKING, "shell_tool", "goals") | {"mcp_servers": servers}
+
+
 def _without(*features: str) -> Json:
     return {"web_search": "disabled", **{f"features.{name}": False for name in features}}
 
