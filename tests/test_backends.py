@@ -83,6 +83,13 @@ def test_a_conversation(stage, agent):
     thread.say("colour")
     chat.click(thread.button("Blue"), "Blue")
     assert "Blue" in thread.answer(4)
+    if agent == "codex":
+        options = [{"label": label, "description": label} for label in ("Oak", "Ash")]
+        question = {"id": "wood", "question": "Which wood?", "header": "Wood", "options": options}
+        model.on("wood", Tool("request_user_input", {"questions": [question]}), result)
+        thread.say("wood")
+        chat.click(thread.button("Ash"), "Ash")
+        assert "Ash" in thread.answer(5)
     model.on("wrongly", Tool("ask", {}), result)
     assert "question" in thread.ask("wrongly")
     model.on("send", Tool("upload", {"paths": ["shot.png"]}), "Sent.")

@@ -17,7 +17,10 @@ from roadie.agents.piped.home import Layout
 from roadie.agents.piped.peer import Json, Refusal
 
 # A snapshot would hold an earlier turn's variables, and endless retries would never let a fallback begin.
-ARGUMENTS = ("app-server", "--disable", "shell_snapshot", "--disable", "unbounded_connection_retries")
+ARGUMENTS = (
+    *("app-server", "--disable", "shell_snapshot", "--disable", "unbounded_connection_retries"),
+    *("--enable", "default_mode_request_user_input"),
+)
 SANDBOXES = {"read-only": "readOnly", "workspace-write": "workspaceWrite"}
 
 
