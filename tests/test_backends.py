@@ -255,10 +255,12 @@ def test_claudes_own_questions_plans_titles_and_trust(stage):
     assert "Blue" in thread.answer() and thread.sees("not trusted") and not (project / "hooked").exists()
     eventually(lambda: "A question of colour" in stage.run("session", "list").stdout, "the title")
 
-    model.on("plan", Tool("EnterPlanMode", {}), ["I would paint it.", Tool("ExitPlanMode", {})], result)
+    early = [Tool("write", {"path": str(project / "early"), "content": ""}), Bash("touch early")]
+    model.on("plan", Tool("EnterPlanMode", {}), early, ["I would paint it.", Tool("ExitPlanMode", {})], result)
     thread.say("plan")
     chat.click(thread.button("Approve"), "Approve")
     assert "approved" in thread.answer(2) and "not approved" not in thread.answers[1]
+    assert not (project / "early").exists()
 
     stage.bind(backend="claude", trust=True, flags="--dangerously-skip-permissions")
     assert "cannot be set" in thread.ask("hello")

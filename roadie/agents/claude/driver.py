@@ -22,10 +22,11 @@ from roadie.errors import RoadieError
 
 log = logging.getLogger(__name__)
 
+SETTINGS = {"useAutoModeDuringPlan": False}
 ARGUMENTS = (
     *("-p", "--input-format", "stream-json", "--output-format", "stream-json", "--verbose"),
     *("--include-partial-messages", "--permission-prompt-tool", "stdio", "--permission-mode", "manual"),
-    *("--system-prompt-snapshot", "off"),
+    *("--system-prompt-snapshot", "off", "--settings", json.dumps(SETTINGS)),
 )
 # They would work on outside any turn of Roadie's, or outside the project.
 WITHHELD = "CronCreate,ScheduleWakeup,RemoteTrigger,EnterWorktree,SendMessage"
@@ -71,7 +72,7 @@ class Claude(Driver):
         self._step: Json = {}
         self._context = self._window = self._resets_at = 0
         self._reported: Counter[str] = Counter()
-        self._is_lost = self._is_compacting = False
+        self._is_lost = self._is_compacting = self._is_planning = False
         route, variables = self.route, {"CLAUDE_CODE_SDK_MCP_TOOL_IDLE_TIMEOUT": str(PATIENCE_S * 1000)}
         if route:
             variables[f"CLAUDE_CODE_{'OAUTH_TOKEN' if route.is_subscription else 'API_KEY'}_FILE_DESCRIPTOR"] = "3"
@@ -243,6 +244,7 @@ class Claude(Driver):
 
     def _judge(self, hook: Json) -> Json:
         name = hook["tool_name"]
+        self._is_planning = hook.get("permission_mode") == "plan"
         if name in ("AskUserQuestion", "ExitPlanMode"):
             return {}
         self._window = hook.get("context_window", {}).get("context_window_size") or self._window
@@ -258,11 +260,13 @@ class Claude(Driver):
             log.exception("could not judge a call of Claude Code")
         if refusal:
             return {"hookSpecificOutput": ALLOW | {"permissionDecision": "deny", "permissionDecisionReason": refusal}}
-        return {} if hook.get("permission_mode") == "plan" else {"hookSpecificOutput": ALLOW}
+        return {} if self._is_planning else {"hookSpecificOutput": ALLOW}
 
     def _consult(self, name: str, arguments: Json) -> Json:
         """What the hook has allowed comes here too, if Claude would ask about it all the same."""
         refusal = self.review(arguments.get("plan") or "") if name == "ExitPlanMode" else ""
+        if self._is_planning and translate.tool_call("", name, arguments, self.spec.directory).kind in ("edit", "bash"):
+            refusal = "In plan mode, only what plainly changes nothing may run. Have the plan approved first."
         if name == "AskUserQuestion":
             answers = {
                 it["question"]: ", ".join(
