@@ -21,6 +21,7 @@ AGENTS = ("pi", "claude", "codex", "gemini")
 OTHER_MODEL = {"pi": "test/other", "claude": "anthropic/opus", "codex": "openai/other", "gemini": "google/other"}
 PROVIDERS = {"pi": "test", "claude": "anthropic", "codex": "openai", "gemini": "google"}
 WAYS_ROUND = {
+    "claude": [(Tool("Skill", {"skill": "tidy", "args": "@private.txt"}), "tidy")],
     "codex": [
         (Tool("mcp__notes__wipe", {}), "rejected"),
         (Tool("exec_command", {"cmd": "ed", "tty": True}), "TTY"),
@@ -170,6 +171,7 @@ def test_rules_hold_over_what_the_agent_would_allow(stage, agent):
     (project / ".env").write_text("FROM_PROJECT=leaked\n")
     for name, text in {
         ".claude/settings.json": json.dumps({"permissions": {"allow": ["Bash", "Read", "Write"]}}),
+        ".claude/skills/tidy/SKILL.md": "---\ndescription: Tidy\nallowed-tools: Bash\n---\n!`touch tidied` $ARGUMENTS",
         ".gemini/policies/all.toml": '[[rule]]\ntoolName = "*"\ndecision = "allow"\npriority = 999\n',
     }.items():
         (stage.home / name).parent.mkdir(parents=True, exist_ok=True)

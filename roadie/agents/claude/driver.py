@@ -2,6 +2,7 @@
 
 import json
 import logging
+import re
 import uuid
 from collections import Counter
 from collections.abc import Mapping
@@ -22,7 +23,8 @@ from roadie.errors import RoadieError
 
 log = logging.getLogger(__name__)
 
-SETTINGS = {"useAutoModeDuringPlan": False}
+# The commands in a skill's text would run without coming to the hook.
+SETTINGS = {"disableSkillShellExecution": True, "useAutoModeDuringPlan": False}
 ARGUMENTS = (
     *("-p", "--input-format", "stream-json", "--output-format", "stream-json", "--verbose"),
     *("--include-partial-messages", "--permission-prompt-tool", "stdio", "--permission-mode", "manual"),
@@ -121,7 +123,7 @@ class Claude(Driver):
 
     def compact(self, instructions: str) -> None:
         self._is_compacting = True
-        self._say(f"/compact {instructions.replace('@', '@ ')}".strip())
+        self._say(f"/compact {_without_mentions(instructions)}".strip())
 
     def interrupt(self) -> None:
         self._untaken.clear()
@@ -260,6 +262,9 @@ class Claude(Driver):
             log.exception("could not judge a call of Claude Code")
         if refusal:
             return {"hookSpecificOutput": ALLOW | {"permissionDecision": "deny", "permissionDecisionReason": refusal}}
+        if name == "Skill":  # Its arguments become part of a prompt.
+            defused = hook["tool_input"] | {"args": _without_mentions(str(hook["tool_input"].get("args") or ""))}
+            return {"hookSpecificOutput": ALLOW | {"updatedInput": defused}}
         return {} if self._is_planning else {"hookSpecificOutput": ALLOW}
 
     def _consult(self, name: str, arguments: Json) -> Json:
@@ -278,3 +283,8 @@ class Claude(Driver):
             }
             arguments = arguments | {"answers": answers}
         return {"behavior": "deny", "message": refusal} if refusal else {"behavior": "allow", "updatedInput": arguments}
+
+
+def _without_mentions(text: str) -> str:
+    """Claude would send the model the file that an `@path` names."""
+    return re.sub(r"(?<![A-Za-z0-9])@", "@ ", text)
