@@ -35,7 +35,6 @@ WITHHELD = "CronCreate,ScheduleWakeup,RemoteTrigger,EnterWorktree,SendMessage"
 PATIENCE_S = 2_000_000
 """A hook that times out lets the call through. This is near the most that Claude's timers take."""
 ALLOW = {"hookEventName": "PreToolUse", "permissionDecision": "allow"}
-OURS = f"mcp__{mcp.NAME}__"
 # The account's secret comes as the first line of input, and reaches Claude on a descriptor: no shell inherits it.
 WITH_SECRET = """unset ANTHROPIC_API_KEY ANTHROPIC_AUTH_TOKEN CLAUDE_CODE_OAUTH_TOKEN
 IFS='"' read -r _ _ _ secret _
@@ -141,7 +140,7 @@ class Claude(Driver):
                     self.emit(events.Taken(prompt_id, params["command_uuid"]))
             case "assistant", _:
                 for block in params["message"]["content"]:
-                    if block["type"] == "tool_use" and not block["name"].startswith(OURS):
+                    if block["type"] == "tool_use" and not self._is_ours(block["name"]):
                         self.begin_tool(
                             translate.tool_call(block["id"], block["name"], block["input"], self.spec.directory)
                         )
@@ -205,6 +204,10 @@ class Claude(Driver):
         wanted = self.wanted_model or "default"
         return next((it for it in self._about["models"] if wanted in (it["value"], it.get("resolvedModel"))), {})
 
+    def _is_ours(self, name: str) -> bool:
+        """Roadie's own tools are judged and shown when they are called."""
+        return any(name == f"mcp__{mcp.NAME}__{it.name}" for it in self.spec.tools)
+
     def _say(self, content: object, **fields: object) -> None:
         self.peer.child.send({"type": "user", "message": {"role": "user", "content": content}, **fields})
 
@@ -255,7 +258,7 @@ class Claude(Driver):
             call = translate.tool_call(
                 hook["tool_use_id"], name, hook["tool_input"], hook.get("cwd") or self.spec.directory
             )
-            refusal = "" if name.startswith(OURS) else self.refusal([call])
+            refusal = "" if self._is_ours(name) else self.refusal([call])
         except RoadieError as error:
             refusal = str(error)
         except Exception:  # After a hook's error, Claude would go by its own settings.
