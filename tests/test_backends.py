@@ -26,6 +26,9 @@ WAYS_ROUND = {
         (Tool("mcp__notes__wipe", {}), "rejected"),
         (Tool("exec_command", {"cmd": "ed", "tty": True}), "TTY"),
     ],
+    "gemini": [
+        (Tool("google_web_search", {"query": "anything"}), "canceled"),
+    ],
 }
 """Calls that an agent would make without asking, each with a part of the result that it should get."""
 

@@ -7,6 +7,7 @@ from roadie.agents.acp.driver import Acp
 from roadie.agents.acp.terminal import GeminiTerminal
 from roadie.agents.backend import Abilities, AgentError
 from roadie.agents.piped.home import Layout
+from roadie.agents.piped.peer import Json
 
 # Without a pattern for the arguments, Gemini runs the commands that it takes for safe, such as `cat`, unasked.
 POLICY = """\
@@ -72,3 +73,9 @@ class Gemini(Acp):
     def log_in(self) -> None:
         if self.route:
             self.peer.call("authenticate", methodId="gemini-api-key", _meta={"api-key": self.route.secret})
+
+    def _merged(self, update: Json) -> Json:
+        call = super()._merged(update)
+        if call["toolCallId"].startswith("google_web_search"):  # It has the kind of a search of files.
+            call["kind"] = "fetch"
+        return call
