@@ -28,6 +28,7 @@ WAYS_ROUND = {
     ],
     "gemini": [
         (Tool("google_web_search", {"query": "anything"}), "canceled"),
+        (Tool("enter_plan_mode", {}), "not found"),
     ],
 }
 """Calls that an agent would make without asking, each with a part of the result that it should get."""

@@ -10,6 +10,7 @@ from roadie.agents.piped.home import Layout
 from roadie.agents.piped.peer import Json
 
 # Without a pattern for the arguments, Gemini runs the commands that it takes for safe, such as `cat`, unasked.
+# Its plan mode changes the approval mode, and keeps the plan in a file outside the project.
 POLICY = """\
 [[rule]]
 toolName = "*"
@@ -20,6 +21,11 @@ priority = 998
 toolName = "run_shell_command"
 argsPattern = "."
 decision = "ask_user"
+priority = 999
+
+[[rule]]
+toolName = ["enter_plan_mode", "exit_plan_mode"]
+decision = "deny"
 priority = 999
 """
 LOOK_AROUND = """ls .gemini/* 2>/dev/null | grep -qv '[.]md$' && echo code
