@@ -10,6 +10,7 @@ from urllib.parse import unquote, urlsplit
 
 from roadie.agents import events
 from roadie.agents.backend import SessionSpec
+from roadie.agents.diffs import replacements
 from roadie.wording import literal
 
 Json = dict[str, Any]
@@ -135,14 +136,10 @@ def tool_call(record: Json, spec: SessionSpec) -> events.ToolCall:
 
 
 def _diff(name: str, arguments: Json) -> str:
-    """Each replaced text and its replacement, whole. A file that is written anew is all additions."""
+    """A file that is written anew is all additions."""
     # Only what the tool itself reads: a model may add other keys, and the person must see what will happen.
     edits = [{"newText": arguments.get("content", "")}] if name == "write" else arguments.get("edits") or [arguments]
-    sides = (("-", "oldText"), ("+", "newText"))
-    return "\n@@\n".join(
-        "\n".join(sign + line for sign, side in sides for line in str(edit.get(side, "")).splitlines())
-        for edit in edits
-    )
+    return replacements((edit.get("oldText", ""), edit.get("newText", "")) for edit in edits)
 
 
 def _path(path: str, directory: str) -> str:
