@@ -5,6 +5,7 @@ import time
 from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import replace
+from typing import TypeVar
 
 import gevent
 from gevent.pool import Group
@@ -31,6 +32,8 @@ from roadie.wording import code, one_line
 
 SPARE_LIFE_S = 600
 """An agent reads its settings and the project's instructions when it starts, so a spare must not grow old."""
+MOST_SPECS = 100
+T = TypeVar("T")
 
 
 class Piped(Backend):
@@ -52,7 +55,7 @@ class Piped(Backend):
         self.about = f"{self._rig.program.title} at {self._rig.locate()}"
 
     def open(self, spec: SessionSpec, native_id: str, supervisor: Supervisor) -> AgentSession:
-        self._routes[spec] = route = route_for(self._kind, spec, supervisor.route)
+        _keep(self._routes, spec, route := route_for(self._kind, spec, supervisor.route))
         driver = (not native_id and self._take_spare(spec)) or self._open(spec, native_id, route)
         for notice in driver.notices:
             if notice not in self._told:
@@ -78,7 +81,7 @@ class Piped(Backend):
         asked_at, offer = self._offers.get(spec, (0, None))
         if not offer or time.monotonic() - asked_at > SPARE_LIFE_S:
             with closing(self._open(spec, "", self._routes.get(spec))) as driver:
-                self._offers[spec] = time.monotonic(), (offer := driver.offer())
+                _keep(self._offers, spec, (time.monotonic(), offer := driver.offer()))
         return offer
 
     def glance(self, directory: str) -> Glance:
@@ -167,6 +170,14 @@ class Piped(Backend):
         if self._spare and self._spare is spare:
             self._greenlets.spawn(_discard, self._spare[1])
             self._spare = None
+
+
+def _keep(known: dict[SessionSpec, T], spec: SessionSpec, value: T) -> None:
+    """Each thread may have a directory or instructions of its own, so only the latest are kept."""
+    known.pop(spec, None)
+    known[spec] = value
+    if len(known) > MOST_SPECS:
+        del known[next(iter(known))]
 
 
 def _discard(opening: "gevent.Greenlet[..., Driver | RoadieError]") -> None:
