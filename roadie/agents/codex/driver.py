@@ -21,7 +21,6 @@ ARGUMENTS = (
     *("app-server", "--disable", "shell_snapshot", "--disable", "unbounded_connection_retries"),
     *("--enable", "default_mode_request_user_input"),
 )
-SANDBOXES = {"read-only": "readOnly", "workspace-write": "workspaceWrite"}
 
 
 class Codex(Driver):
@@ -31,7 +30,7 @@ class Codex(Driver):
     layout = Layout("CODEX_HOME", ".codex", ("config.toml", "AGENTS.md", "prompts", "rules"), ("auth.json",))
     terminal_class = CodexTerminal
     accounts = (("openai-codex", "subscription"), (PROVIDER, "key"))
-    flags: ClassVar[Mapping[str, str]] = {"--sandbox": "|".join(SANDBOXES), "--search": ""}
+    flags: ClassVar[Mapping[str, str]] = {"--search": ""}
     _items: dict[str, Json]
     _total: Json | None
 
@@ -80,10 +79,7 @@ class Codex(Driver):
         effort = "none" if self.spec.thinking == "off" else self.spec.thinking or None
         # Roadie's rules and sandbox confine it, as they do every agent. Given at the thread's start instead, this
         # would have Codex mark the project as trusted.
-        confinement = next(
-            (kind for name, kind in SANDBOXES.items() if name in " ".join(self.spec.flags)), "dangerFullAccess"
-        )
-        self.peer.call("turn/start", effort=effort, sandboxPolicy={"type": confinement}, **self._input(prompt))
+        self.peer.call("turn/start", effort=effort, sandboxPolicy={"type": "dangerFullAccess"}, **self._input(prompt))
 
     def steer(self, prompt: Prompt) -> None:
         super().steer(prompt)
