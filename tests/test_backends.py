@@ -68,6 +68,8 @@ def test_a_conversation(stage, agent):
     for name in ("AGENTS.md", "CLAUDE.md", "GEMINI.md"):
         (project / name).write_text("The project's motto is plugh.")
     (project / "shot.png").write_bytes(png())
+    if agent == "codex":
+        stage.bind(backend=agent, trust=False)
 
     # Streaming, and what the agent is told.
     model.on("stream", ["First", hold := Hold(), " and last."])

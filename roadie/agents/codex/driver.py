@@ -50,9 +50,10 @@ class Codex(Driver):
             )
         else:
             tools = [{"type": "function", **mcp.described(tool)} for tool in spec.tools]
-            opened = self.peer.call(
-                "thread/start", developerInstructions=spec.instructions, dynamicTools=tools, **options
-            )
+            # In a folder that is marked as untrusted, Codex passes over the instruction file too.
+            own = self.site.run("head -c 32768 AGENTS.md") if spec.trust is False else ""
+            instructions = f"{spec.instructions}\n\n{own}".strip()
+            opened = self.peer.call("thread/start", developerInstructions=instructions, dynamicTools=tools, **options)
         self.native_id, self.model = opened["thread"]["id"], f"{PROVIDER}/{opened['model']}"
 
     def offer(self) -> Offer:
