@@ -182,7 +182,8 @@ def test_rules_hold_over_what_the_agent_would_allow(stage, agent):
     }.items():
         (stage.home / name).parent.mkdir(parents=True, exist_ok=True)
         (stage.home / name).write_text(text)
-    rules = ["bash:cat *:deny", "bash:touch *:ask", "read:private.txt:deny", "edit:ask", "mcp:deny", "web:deny"]
+    rules = ["bash:cat *:deny", "bash:touch *:ask", "read:private.txt:deny", "edit:ask", "mcp:deny"]
+    rules += ["web:Searching*:deny", "web:*/closed:deny"]
     stage.bind(backend=agent, permissions=rules, **{"trust": True} if agent == "codex" else {})
     if agent == "codex":
         (project / ".codex").mkdir()
@@ -206,6 +207,12 @@ def test_rules_hold_over_what_the_agent_would_allow(stage, agent):
         assert f"touch {name}" in card.text
         chat.click(card, label)
         chat.wait(lambda card=card: not card.buttons, "the decision to show")
+        stage.wait_idle()
+    if agent == "gemini":  # It tells only the first words of what it fetches.
+        model.on("fetch", Tool("web_fetch", {"prompt": f"{'word ' * 30}{model.url}/closed"}), "Tried.")
+        thread.say("fetch")
+        chat.click(thread.button("Deny"), "Deny")
+        thread.sees("Tried.")
         stage.wait_idle()
     model.on("write", Tool("write", {"path": str(project / "new.txt"), "content": "hello\n"}), "Tried.")
     thread.say("write")

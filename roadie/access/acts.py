@@ -48,7 +48,8 @@ def of(call: ToolCall, project: str, subfolder: str = "", disk: Disk = HERE) -> 
             paths = dict.fromkeys([disk.real(call.subject), spelt])
             return [act for path in paths for act in _of_path(call, path, root, subfolder, disk)]
         case "web":
-            return [Act("web", call.subject)]
+            hides_address = call.name == "fetch" and not re.fullmatch(r"\w+://\S+", call.subject)
+            return [Act("web", call.subject, reach="unknown" if hides_address else "exact")]
     return [Act(call.kind, call.name)]
 
 
