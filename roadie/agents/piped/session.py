@@ -40,6 +40,8 @@ class PipedSession(AgentSession):
         self._reopen = reopen
         self._turn: gevent.Greenlet[..., None] | None = None
         self._ending: Promise[events.Ended] = Promise()
+        """Ready unless the agent is at work."""
+        self._ending.set(events.Ended("completed"))
         self._is_stopping = False
         self._attach(driver)
 
