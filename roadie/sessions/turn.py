@@ -24,7 +24,7 @@ from roadie.replies.posts import Post
 from roadie.replies.progress import Progress
 from roadie.replies.view import TurnView
 from roadie.sessions import prompts
-from roadie.sessions.context import Briefing, TurnContext
+from roadie.sessions.context import TurnContext
 from roadie.sessions.handover import Handover
 from roadie.sessions.inbox import Settlement, new_id
 from roadie.sessions.interruption import Interruption
@@ -32,6 +32,7 @@ from roadie.sessions.metering import Spender
 from roadie.sessions.paying import PayerContext, payer_for
 from roadie.sessions.permits import Permits, unjudged_refusal
 from roadie.sessions.profiles import Profile, ProfileContext, profile_for, spec_for
+from roadie.sessions.receipts import Receipts
 from roadie.sessions.requests import Answer, Ask
 from roadie.sessions.retrying import Retry, Setback, sleep_until
 from roadie.sessions.seat import Seat
@@ -67,10 +68,8 @@ class Turn:
         self._aborted_by: Actor | None = None
         self._halt: Content | None = None
         self._said = ""
-        self._points: list[tuple[Message, str]] = []
-        self._context_lines: list[Line] = []
+        self._receipts = Receipts(seat)
         self._has_notified = False
-        self._is_briefed = False
         self._due_at = max((message.retry_at for message in messages), default=0)
         self._is_put_off = self._due_at > time.time()
         """Nothing is stored of the turn meanwhile, so that after a restart its messages just wait on."""
@@ -199,13 +198,14 @@ class Turn:
         Run.add(id=self.id, session_id=self.session.id)
         self._workshop.inbox.see(self._seen)
         if self._seen and self._seen[0].kind != Kind.COMPACT:
-            self._context_lines = self._workshop.inbox.unseen_context(self.session.id)
+            self._receipts.context_lines = self._workshop.inbox.unseen_context(self.session.id)
 
     def _open(self) -> None:
         """Runs beside `_follow`, so that a slow start shows a status line and can be stopped."""
         if self._agent:
             return
         history: list[Line] = []
+        is_compaction = self._seen[0].kind == Kind.COMPACT
         if self._is_put_off:
             sleep_until(self._due_at)
             self._gives_way = True  # To a new turn, for which rights and choices are looked at afresh.
@@ -223,7 +223,7 @@ class Turn:
             except SessionLost:
                 history = self._seat.forget_agent(newest_lines_to_skip=len(self._seen))
                 agent = self._seat.open_agent(self.spec)
-            briefing = self._briefing()
+            briefing = "" if is_compaction else self._receipts.briefing(self.grants[0], self._seen)
         except RoadieError as error:
             why = {name: getattr(error, name) for name in ("cause", "resets_at") if hasattr(error, name)}
             self._end_early(events.Ended("crashed" if isinstance(error, AgentCrashed) else "failed", str(error), **why))
@@ -231,24 +231,17 @@ class Turn:
         except Exception:
             self._end_early(self._own_failure())
             return
-        sections = [] if self._seen[0].kind == Kind.COMPACT else self.handover.sections_for(self.grants[-1])
+        sections = [] if is_compaction else self.handover.sections_for(self.grants[-1])
         self._seat.wait_for_files(self._seen)
         self._task = "" if self._seen[0].kind == Kind.COMPACT else self._seen[0].text
         if self._aborted_by or self._gives_way:
             return
         self._agent = agent
         self.view.progress.model = agent.model
-        if self._seen[0].kind == Kind.COMPACT:
+        if is_compaction:
             agent.compact(self._seen[0].text)
         else:
-            agent.prompt(prompts.for_turn(self._seen, history, self._context_lines, sections, briefing))
-
-    def _briefing(self) -> str:
-        """What the agent has missed. The `briefing` filter gets a `Briefing`."""
-        if not self.session.unheard_from or self._seen[0].kind == Kind.COMPACT:
-            return ""
-        self._is_briefed = True
-        return self._workshop.hooks.guard("briefing", "", Briefing(self.session, self.grants[0], self._seen))
+            agent.prompt(prompts.for_turn(self._seen, history, self._receipts.context_lines, sections, briefing))
 
     def _stop(self) -> None:
         if self._agent:
@@ -281,9 +274,8 @@ class Turn:
                 case events.Taken(message_id, point):
                     if message_id in self.handover.handed:
                         self._take_up(message_id)
-                    # A fork from just before a briefing would lack what it told.
-                    for message in (it for it in self._seen if it.id == message_id and not self._is_briefed):
-                        self._points.append((message, point))
+                    for message in (it for it in self._seen if it.id == message_id):
+                        self._receipts.note_point(message, point)
                 case events.ToolStarted():
                     self._note(self.view.end_step())
                     self._said = ""
@@ -310,17 +302,8 @@ class Turn:
         gevent.spawn_later(0.02, self._seat.mailbox.put, self._remember)
 
     def _remember(self) -> None:
-        """Store what the agent's session needs to be resumed and forked."""
         if self._is_responding and self._agent and not self.is_over.is_set():
-            self._seat.remember_agent(self._agent)
-            if self._is_briefed and self.session.unheard_from:
-                self.session.unheard_from = 0
-                self._workshop.database.soon(partial(self.session.change, unheard_from=0))
-            while self._points:
-                self._workshop.database.soon(partial(self._workshop.inbox.note_point, *self._points.pop()))
-            if self._context_lines:
-                self._workshop.database.soon(partial(self._workshop.inbox.see_context, self._context_lines[-1]))
-                self._context_lines = []
+            self._receipts.store(self._agent)
 
     def _announce_task(self) -> None:
         """Once the model's first step is over, background work no longer competes with the first text."""
