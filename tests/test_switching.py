@@ -207,6 +207,7 @@ def test_a_turn_falls_back_through_real_agents_and_waits_for_a_reset(talk, stage
     assert "carry on" in model.requests[-1]
     assert not stage.status()["queues"]
 
+    stage.wait_idle()
     with closing(sqlite3.connect(stage.data_dir / "roadie.db")) as database, database:
         database.execute("UPDATE account SET pool = 'slack:U9' WHERE label = 'second'")
     assert "anthropic second" in says(thread, ".limits", "anthropic first").text
