@@ -91,6 +91,7 @@ def test_a_conversation(stage, agent):
     chat.click(thread.button("Blue"), "Blue")
     assert "Blue" in thread.answer(4)
     if agent == "codex":
+        assert not any("multi_agent" in name for name in model.requests[-1].tools)
         options = [{"label": label, "description": label} for label in ("Oak", "Ash")]
         question = {"id": "wood", "question": "Which wood?", "header": "Wood", "options": options}
         model.on("wood", Tool("request_user_input", {"questions": [question]}), result)

@@ -20,6 +20,7 @@ from roadie.agents.piped.peer import Json, Refusal
 ARGUMENTS = (
     *("app-server", "--disable", "shell_snapshot", "--disable", "unbounded_connection_retries"),
     *("--enable", "default_mode_request_user_input"),
+    *("--disable", "multi_agent"),  # Its subagents start unasked, and a thread that once had them keeps them.
 )
 
 

@@ -9,7 +9,7 @@ from roadie.agents.piped.site import Site
 RULES = """folder=$PWD; cat "${CODEX_HOME:-$HOME/.codex}"/rules/*.rules /etc/codex/rules/*.rules 2>/dev/null
 while [ -n "$1" ] && [ -n "$folder" ]; do cat "$folder"/.codex/rules/*.rules 2>/dev/null; folder=${folder%/*}; done"""
 _NEVER_ASKING = (
-    *("view_image", "apps", "plugins", "browser_use", "computer_use", "image_generation", "multi_agent"),
+    *("view_image", "apps", "plugins", "browser_use", "computer_use", "image_generation"),
     "unified_exec_tty",  # What is typed into a command that has a terminal.
 )
 _RESTRICTS = re.compile(r"""decision\s*=\s*["'](prompt|forbidden)["']""")
