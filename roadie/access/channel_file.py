@@ -35,6 +35,7 @@ SETTLE_S = 0.1
 """How long the file must have been left alone. Half of one can be valid, and lack a `who`."""
 MOST_READINGS = 10
 LOOK_INTERVAL_S = 0.2
+IRC = "irc"
 WHISPER_MODEL = "small"
 _TRANSCRIBERS = ("whisper", "endpoint", "command")
 _ON = ("on", "true", "yes")
@@ -179,9 +180,20 @@ def _section(sections: Mapping[str, Value], name: str) -> dict[str, Value]:
 
 def _channel_key(key: str, value: Value) -> str:
     platform, colon, name = key.rpartition(":")
-    if name.startswith("#"):
-        raise value.error("give the channel's id, not its name")
+    if platform.strip().lower() == IRC and name.strip() != WILDCARD:
+        if not re.fullmatch(r"[#&][^\s,]+", name.strip()):
+            raise value.error(f"an IRC channel is written {IRC}:#name")
+        name = _in_lower_case(name)
+    elif name.startswith("#"):
+        raise value.error(f"give the channel's id, not its name; on IRC, write {IRC}:{name}")
+    elif key.lower() == IRC or key in _CHANNEL_KEYS:
+        raise value.error(f"not a channel. YAML takes # after a space for a comment: on IRC, write {IRC}:#name")
     return platform.strip().lower() + colon + name.strip()
+
+
+def _in_lower_case(name: str) -> str:
+    """IRC takes names that differ in the case of ASCII letters for one."""
+    return name.encode().lower().decode()
 
 
 def _channel(value: Value, projects: Mapping[str, Sourced]) -> Sourced:
@@ -251,7 +263,8 @@ def _people(value: Value) -> tuple[str, ...]:
     people = []
     for item in value.each():
         kind, colon, name = (part.strip() for part in item.tagged().partition(":"))
-        person = kind.lower() + colon + name
+        is_account = kind.lower() == "user" and name.lower().startswith(f"{IRC}:")
+        person = kind.lower() + colon + (_in_lower_case(name) if is_account else name)
         if person not in ("owner", "everyone") and not (kind.lower() in ("user", "role", "person") and name):
             raise item.error(f'"{item.tagged()}" is not one of: owner, everyone, user:ID, role:NAME, person:ID')
         if "," in name:

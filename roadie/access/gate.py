@@ -120,6 +120,8 @@ class Gate:
         policy = self.channel_file.policies.resolve(place, channel, self.is_ours(place), if_bound_to)
         if self._hooks.has("channel_policy"):
             policy = self._filtered(policy, place, channel)
+        if policy and not platform.abilities.has_threads:
+            policy = replace(policy, threads="none")
         return policy and policy.within(self.folders.get(place))
 
     def with_sandbox_default(self, policy: Policy, person: Person | None = None) -> Policy:

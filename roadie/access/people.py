@@ -1,5 +1,6 @@
 """Whom a channel admits, with which capabilities, and why."""
 
+import re
 from dataclasses import dataclass
 
 from roadie.access.capabilities import ADMIN, GUEST, NOBODY, TEAM, Capabilities, Capability
@@ -47,7 +48,7 @@ def named_approvers(policy: Policy, platform: str) -> tuple[str, ...]:
     """The ids of those approvers who can be notified, because the policy names them one by one."""
     entries = (policy.who or ()) if policy.approvers is None else policy.approvers
     ids = (entry.removeprefix("user:").removeprefix(f"{platform}:") for entry in entries if entry.startswith("user:"))
-    return tuple(user_id for user_id in ids if user_id.isalnum())
+    return tuple(user_id for user_id in ids if re.fullmatch(r"[\w-]+", user_id))
 
 
 def _admission(

@@ -73,6 +73,14 @@ class Abilities:
     """The largest file that one message can carry."""
     opens_threads: bool = True
     """Whether a thread has to be made by `open_thread` before anything is posted in it."""
+    has_threads: bool = True
+    """Without them, each channel is one conversation."""
+    has_edits: bool = True
+    """Without them, text is sent as it is finished, and there is no status line."""
+    has_buttons: bool = True
+    """Without them and without edits, choices are offered under numbers, and private replies are direct messages."""
+    has_uploads: bool = True
+    """Without them and without edits, a text file is offered under a number, and any other is refused."""
 
 
 class Listener(Protocol):
@@ -114,6 +122,9 @@ class Platform(ABC):
     def channels(self, named: Collection[str]) -> list[Channel]:
         """The channels known to exist; a platform that cannot list them picks its own among the `named` ids."""
         return []
+
+    def attend(self, named: Collection[str]) -> None:  # noqa: B027
+        """Be in our channels among the `named` ids, where a bot has to join. Returns at once, also before `run`."""
 
     def look_up(self, channel_id: str) -> None:  # noqa: B027
         """Ask the service about a channel that it does not list by itself, such as a direct one."""

@@ -36,6 +36,8 @@ class Entry:
     failures: int = 0
     not_before: float = 0
     sent_at: float = 0
+    spelt: tuple[Content, Content] | None = None
+    """What was last tried, and the same with its choices numbered."""
 
     @property
     def wire_key(self) -> str:

@@ -13,7 +13,9 @@ from roadie.promise import Promise
 from roadie.redaction import Redactor, well_formed
 from roadie.replies import posts
 from roadie.replies.courier import Courier, Snapshot
+from roadie.replies.crier import Crier
 from roadie.replies.entries import UNKNOWN, Entry
+from roadie.replies.numbering import Numbering
 from roadie.replies.pacer import Pacer
 from roadie.replies.posts import Draft, Kind, Post
 from roadie.replies.splitting import split
@@ -35,10 +37,8 @@ class Outbox:
         self._database = database
         self._platforms = platforms
         self._redact = redact
-        self._pacers = {
-            name: Pacer(platform, partial(self._send, Courier(database, platform)))
-            for name, platform in platforms.items()
-        }
+        self.numbering = Numbering(database)
+        self._pacers = {name: Pacer(it, partial(self._send, self._courier(it))) for name, it in platforms.items()}
         self._awaited: dict[str, Promise[str]] = {}
 
     def __len__(self) -> int:
@@ -134,6 +134,11 @@ class Outbox:
         for pacer in self._pacers.values():
             pacer.stop(deadline - time.monotonic())
 
+    def _courier(self, platform: Platform) -> Courier | Crier:
+        if platform.abilities.has_edits:
+            return Courier(self._database, platform)
+        return Crier(self.numbering, platform)
+
     def _want(self, post: Post, row: Delivery | None) -> None:
         pacer = self._pacers[post.place.platform]
         entry = pacer.entries.get(post.key) or _entry(post, row)
@@ -146,7 +151,7 @@ class Outbox:
         if not entry.is_owed and not entry.is_in_flight:
             self._record(entry)
 
-    def _send(self, courier: Courier, entry: Entry) -> None:
+    def _send(self, courier: Courier | Crier, entry: Entry) -> None:
         entry.is_in_flight = True
         tried, known = entry.post, (entry.message_id, entry.attempted_at)
         try:

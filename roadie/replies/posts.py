@@ -6,7 +6,9 @@ from itertools import islice
 
 from roadie.chat.platform import Abilities
 from roadie.chat.types import Content, Place, Upload
-from roadie.replies.splitting import split
+from roadie.replies.splitting import cut, fits, render, split
+
+REST = "rest of the answer"
 
 
 class Kind(StrEnum):
@@ -46,6 +48,8 @@ def mark(place: Place, message_id: str, waiting: bool) -> Post:
 def fit(content: Content, abilities: Abilities) -> list[Content]:
     """Messages that say all of `content`. The last one carries the note and the buttons."""
     most = abilities.most_parts
+    if most and not abilities.has_uploads:
+        return _fit_without_uploads(content, abilities, most)
     parts = list(islice(split(content.text, abilities), most and most + 1)) or [""]
     if most and len(parts) > most:
         return [Content(parts[0]), attachment(content.text), *filter(is_visible, [replace(content, text="")])]
@@ -54,6 +58,22 @@ def fit(content: Content, abilities: Abilities) -> list[Content]:
 
 def attachment(text: str) -> Content:
     return Content(note="Too long for chat: the whole text is attached.", upload=Upload("answer.md", text))
+
+
+def rest(text: str) -> Content:
+    """The end of a text that is too long, on a platform with no files."""
+    return Content(upload=Upload(REST, text))
+
+
+def _fit_without_uploads(content: Content, abilities: Abilities, most: int) -> list[Content]:
+    parts: list[Content] = []
+    text = content.text
+    while not fits(text, abilities):
+        if len(parts) == most:
+            return [*parts, rest(text), *filter(is_visible, [replace(content, text="")])]
+        head, text = cut(text, abilities)
+        parts += filter(is_visible, [Content(render(head, abilities))])
+    return [*parts, replace(content, text=render(text, abilities))]
 
 
 def is_visible(content: Content) -> bool:

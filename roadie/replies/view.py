@@ -17,6 +17,7 @@ from roadie.replies.outbox import Outbox
 from roadie.replies.posts import Post
 from roadie.replies.progress import Progress
 from roadie.replies.reply import Reply
+from roadie.replies.trickle import Trickle
 from roadie.wording import code, one_line
 
 TYPING_AFTER_S = 0.4
@@ -32,7 +33,7 @@ class TurnView:
         self._platform = platform
         self._outbox = outbox
         self._redact = redact
-        self._reply = Reply(run_id, place, platform.abilities)
+        self._reply = (Reply if platform.abilities.has_edits else Trickle)(run_id, place, platform.abilities)
         self._stream = RedactedStream(redact)
         self._stop = (Button("Stop", f"stop:{run_id}", "danger"),)
         self._started_at = time.monotonic()
@@ -71,6 +72,8 @@ class TurnView:
             case events.Responding():
                 progress.activity = ""
             case events.ToolStarted(call):
+                if isinstance(self._reply, Trickle) and self._reply.has_text:
+                    self._draw_at = 0
                 progress.tool_count += 1
                 progress.tools[call.id] = (
                     call.name if call.kind == "bridge" else self._redact(f"{call.name}: {call.subject}")
@@ -98,9 +101,7 @@ class TurnView:
         """Send whatever is due."""
         now = time.monotonic()
         if now >= self._draw_at:
-            draft = self._reply.draft(self.status, self._stop)
-            self._outbox.show(draft, after=self._reply.take_finished())
-            self._shows_text = self._reply.has_text
+            self._draw()
             self._typing_at, self._drawn_at = math.inf, now
             self._draw_at = now + (3600 if self.progress.requests else 5 if now - self._started_at < 60 else 15)
         elif now >= self._typing_at:
@@ -134,6 +135,15 @@ class TurnView:
             self._reply.write(f"⚠️ {self._redact(well_formed(problem))}")
         self._reply.close(self.progress.footer(time.monotonic() - self._started_at, ending))
         return self._reply.take_finished()
+
+    def _draw(self) -> None:
+        if isinstance(self._reply, Trickle):
+            self._outbox.send(*(posts := self._reply.release()))
+            self._shows_text |= bool(posts)
+        else:
+            draft = self._reply.draft(self.status, self._stop)
+            self._outbox.show(draft, after=self._reply.take_finished())
+            self._shows_text = self._reply.has_text
 
     def _end_text(self) -> None:
         self.end_step()

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from roadie.agents.processes import ProcessLedger
     from roadie.agents.programs import Program
     from roadie.chat.checkup import Checkup
+    from roadie.chat.irc.login import Login
     from roadie.chat.platform import Platform
 
 DISCORD_API_URL = "https://discord.com/api/v10"
@@ -45,6 +46,32 @@ def _slack(settings: Settings) -> Platform:
     return Slack(*tokens, url, ping_interval_s=settings.number("ROADIE_SLACK_PING_INTERVAL", 10))
 
 
+def _irc(settings: Settings) -> Platform:
+    from roadie.chat.irc.platform import Irc
+
+    if not (url := settings.text("ROADIE_IRC_URL")):
+        raise UsageError("ROADIE_IRC_URL is not set, and IRC needs it. Write it as ircs://nick@host:6697.")
+    return Irc(_irc_login(settings, url), most_lines=settings.number("ROADIE_IRC_MAX_LINES", 30))
+
+
+def _irc_login(settings: Settings, url: str) -> Login:
+    from dataclasses import replace
+
+    from roadie.chat.irc.login import Login
+
+    return replace(
+        Login.parse(url, settings.text("ROADIE_IRC_PASSWORD"), settings.switch("ROADIE_IRC_TRUST_NICKS", False)),
+        line_interval_s=settings.number("ROADIE_IRC_LINE_INTERVAL", Login.line_interval_s),
+        ping_interval_s=settings.number("ROADIE_IRC_PING_INTERVAL", Login.ping_interval_s),
+    )
+
+
+def _irc_checkup(settings: Settings) -> Checkup:
+    from roadie.chat.irc.checkup import IrcCheckup
+
+    return IrcCheckup(partial(_irc_login, settings))
+
+
 def _discord_checkup(settings: Settings) -> Checkup:
     from roadie.chat.discord.checkup import DiscordCheckup
 
@@ -67,6 +94,7 @@ class Entry(NamedTuple):
 PLATFORMS = {
     "discord": Entry(("ROADIE_BOT_TOKEN",), _discord, _discord_checkup),
     "slack": Entry(("ROADIE_SLACK_BOT_TOKEN", "ROADIE_SLACK_APP_TOKEN"), _slack, _slack_checkup),
+    "irc": Entry(("ROADIE_IRC_URL",), _irc, _irc_checkup),
 }
 
 

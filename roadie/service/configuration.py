@@ -25,7 +25,7 @@ from roadie.store.models import Session
 
 Json = dict[str, Any]
 
-_NAME = re.compile(r"(?:([\w-]+):)?(\w[\w.-]*)(?:/([\w.-]+))?")
+_NAME = re.compile(r"(?:([\w-]+):)?(\w[\w.-]*|(?<=irc:)[#&][^\s,:]+)(?:/([\w.-]+))?")
 
 
 @dataclass(frozen=True)
@@ -140,7 +140,8 @@ _UNANSWERED = "the channel is not answered"
 def _parse(name: str) -> Place:
     if not (found := _NAME.fullmatch(name.strip())):
         raise UsageError(f'"{name}" is not a channel\'s id. Write ID or PLATFORM:ID, not its name.')
-    return Place((found[1] or "").lower(), found[2], found[3] or "")
+    channel = found[2].encode().lower().decode() if found[1] == "irc" else found[2]
+    return Place((found[1] or "").lower(), channel, found[3] or "")
 
 
 def _user_id(place: Place, user: str) -> str:

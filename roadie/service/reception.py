@@ -19,7 +19,7 @@ from roadie.errors import RoadieError
 from roadie.plugin import Call, Roadie
 from roadie.redaction import well_formed
 from roadie.replies.watchers import Said
-from roadie.service import calls, triage, unbound
+from roadie.service import calls, numbered, triage, unbound
 from roadie.service.pairing import Pairings
 from roadie.sessions import attachments
 from roadie.sessions.catch_up import CatchUp
@@ -44,6 +44,7 @@ class Reception:
         self._told_unverified_at: dict[str, float] = {}
         self._have_connected: set[str] = set()
         roadie.add_action("policies_changed", self._watch_new_channels)
+        self._attend()
 
     def connected(self, platform: Platform) -> None:
         log.info("connected to %s", platform.id)
@@ -68,14 +69,21 @@ class Reception:
         return calls.form(self._roadie, interaction)
 
     def _watch_new_channels(self, _: object) -> None:
+        self._attend()
         for platform in self._roadie.platforms.values():
             if platform.ready.is_set():
                 self.catch_up.watch_new(platform, time.time())
 
+    def _attend(self) -> None:
+        policies = self._roadie.gate.channel_file.policies
+        for platform in self._roadie.platforms.values():
+            notified = {name.removeprefix(f"{platform.id}:") for name in policies.notify}
+            platform.attend(policies.named(platform.id) | notified)
+
     def _receive(self, incoming: Incoming, acknowledge: Callable[[], object] = lambda: None) -> bool:
         """Returns whether the message has been stored, in a channel that is worth catching up on."""
         incoming = replace(incoming, text=censored(incoming.text, self._roadie.commands.get))
-        if self.pairings.hear(incoming):
+        if self.pairings.hear(incoming) or numbered.hear(self._roadie, incoming, self._oldest_s):
             acknowledge()
             return False
         # Platforms keep a thread's messages in order, but bring those of a channel side by side. In a channel that

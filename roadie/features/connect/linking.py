@@ -73,7 +73,9 @@ class Linking:
         content, platform = Content(text, buttons=(button,)), self._roadie.platforms[actor.platform]
         try:
             # Not through the outbox, which would wait for closed direct messages to open.
-            platform.post(platform.open_direct(actor.id), secrets.token_hex(8), content)
+            direct = platform.open_direct(actor.id)
+            spelt = self._roadie.outbox.numbering.spell(direct, content, platform.abilities, actor.person)
+            platform.post(direct, secrets.token_hex(8), spelt)
         except ChatError as error:
             log.info("could not write to %s directly: %s", actor.person, error)
             self._roadie.outbox.say(place, replace(content, reply_to=incoming.id, notify=(actor.id,)))

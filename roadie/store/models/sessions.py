@@ -203,6 +203,30 @@ class Delivery(PlacedRow):
         indexes = ((("thread", "channel", "platform"), False),)
 
 
+class OfferKind(StrEnum):
+    BUTTON = "button"
+    FORM = "form"
+    OPTION = "option"
+    OPTIONS = "options"
+    """One of several that may be chosen together."""
+    TEXT = "text"
+    """Choosing it posts the value."""
+
+
+class Offer(PlacedRow):
+    """What a number stands for, where chat has no buttons. The id is the number."""
+
+    id = AutoField()
+    first = IntegerField()
+    """The first number of its message."""
+    kind = TextField()
+    action = TextField(default="")
+    value = TextField(default="")
+    person = TextField(default="")
+    """Who was offered it in private, as `platform:id`."""
+    issued_at = FloatField(default=time.time, index=True)
+
+
 class Cursor(Row):
     """How far a channel and its threads have been heard, in the platform's time."""
 

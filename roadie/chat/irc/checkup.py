@@ -1,0 +1,76 @@
+"""Look at the network under another nick, joining nothing, so that a running service is not disturbed."""
+
+import contextlib
+import secrets
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+
+import gevent
+
+from roadie.chat.checkup import Checkup, Room, Token
+from roadie.chat.irc.link import Link
+from roadie.chat.irc.login import Login
+from roadie.chat.irc.server import HISTORY, is_channel, lower
+from roadie.chat.irc.wire import command, parameter
+from roadie.chat.platform import Unavailable
+from roadie.findings import Finding, ok, warning
+
+CHANNEL_MODES = "324"
+
+
+class IrcCheckup(Checkup):
+    tokens = (Token("ROADIE_IRC_URL", "address"),)
+    preparation = (
+        "Register a nick for the bot with the network's NickServ, and set ROADIE_IRC_PASSWORD to its password.\n"
+        "The address is ircs://nick@host:6697."
+    )
+
+    def __init__(self, login_at: Callable[[str], Login]) -> None:
+        self._login_at = login_at
+        self._login: Login
+        self._link: Link
+
+    def sign_in(self, token: Token, value: str) -> str:
+        login = self._login = self._login_at(value)
+        self._link = Link(replace(login, nick=f"check{secrets.randbelow(10_000)}"))
+        gevent.spawn(self._listen)
+        return f"{login.nick} on {login.host}, {'logged in' if login.password else 'with no account'}"
+
+    def application(self) -> list[Finding]:
+        return list(self._findings())
+
+    def invitation(self) -> str:
+        return "Roadie joins each channel that the channel file names, as irc:#name."
+
+    def is_channel_id(self, text: str) -> bool:
+        return is_channel(text)
+
+    def rooms(self) -> list[Room]:
+        return []
+
+    def room(self, channel_id: str) -> Room:
+        room, answer = Room(lower(channel_id), lower(channel_id)), self._link.ask(command("MODE", channel_id))
+        modes = next((parameter(line, 2) for line in answer if line.command == CHANNEL_MODES), "")
+        if "k" in modes:
+            return replace(room, problem="it has a key, which Roadie cannot give", cure="Use +i and an exception (+I).")
+        if "R" in modes and not self._login.password:
+            return replace(room, problem="it admits only accounts", cure="Set ROADIE_IRC_PASSWORD.")
+        return room
+
+    def _findings(self) -> Iterator[Finding]:
+        login = self._login
+        if not (login.is_tls or login.is_loopback):
+            yield warning("irc transport", "whoever is on the way can read and forge messages", "Use ircs://.")
+        if login.trusts_nicks:
+            yield warning("irc people", "nicks are trusted", "Let only people whom you trust reach the server.")
+        else:
+            yield ok("irc people", "known by their services accounts")
+        if HISTORY in self._link.server.capabilities:
+            yield ok("irc history", "what is said while Roadie is away is read afterwards")
+        else:
+            cure = "A server or a bouncer with draft/chathistory would keep it."
+            yield warning("irc history", "what is said while Roadie is away is never heard", cure)
+
+    def _listen(self) -> None:
+        with contextlib.suppress(Unavailable):
+            self._link.listen(lambda line: None)

@@ -1,0 +1,169 @@
+"""One nick on one network: it stays connected, stays in its channels, and hands on what people say."""
+
+import contextlib
+import logging
+import time
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, field
+
+import gevent
+from gevent.event import Event
+from gevent.pool import Group
+from irctokens import Line
+
+from roadie.chat.irc.inbound import Assembler, Said
+from roadie.chat.irc.link import Link
+from roadie.chat.irc.login import Login
+from roadie.chat.irc.server import Server
+from roadie.chat.irc.wire import command, is_error, parameter, sender, tag
+from roadie.chat.platform import Forbidden, Refused, Unavailable
+from roadie.errors import UsageError
+
+log = logging.getLogger(__name__)
+
+STEADY_S = 30
+LONGEST_PAUSE_S = 120
+REJOIN_AFTER_LINES = 15
+"""The pause after a kick or a refusal, as a multiple of the interval between lines."""
+LONGEST_REJOIN_PAUSE_S = 600
+
+
+@dataclass
+class _Seat:
+    """Our place in one channel, on one link."""
+
+    problem: str = "I have not joined it yet"
+    joined_at: str = ""
+    """By the server's clock, if it tells."""
+    is_settled: Event = field(default_factory=Event)
+    has_changed: Event = field(default_factory=Event)
+
+
+class Connection:
+    def __init__(self, login: Login, on_said: Callable[[Said], None], on_state: Callable[[str], None]) -> None:
+        """`on_state` is told why there is no connection, or nothing once there is one. Neither may wait."""
+        self.login = login
+        self.server = Server(login.nick)
+        self._on_said = on_said
+        self._on_state = on_state
+        self._link: Link | None = None
+        self._wanted: frozenset[str] = frozenset()
+        self._seats: dict[str, _Seat] = {}
+        self._names: dict[str, str] = {}
+        self._keepers = Group()
+
+    def run(self) -> None:
+        """Until killed. Raises `UsageError` if the first login is refused; a later refusal may be services' fault."""
+        failures, has_connected = 0, False
+        while True:
+            began_at = time.monotonic()
+            try:
+                link = Link(self.login)
+                has_connected = True
+                self._serve(link)
+            except (Unavailable, UsageError) as error:
+                if isinstance(error, UsageError) and not has_connected:
+                    raise
+                log.warning("IRC: %s; connecting again", trouble := str(error).partition("\n")[0])
+                self._on_state(trouble)
+            failures = 0 if time.monotonic() - began_at > STEADY_S else min(failures + 1, 8)
+            gevent.sleep(min(self.login.line_interval_s / 2 * 2**failures, LONGEST_PAUSE_S))
+
+    def ask(self, *lines: Line) -> list[Line]:
+        if not self._link:
+            raise Unavailable("not connected")
+        return self._link.ask(*lines)
+
+    def attend(self, channels: Collection[str]) -> None:
+        """Be in these channels and no others, from now on."""
+        self._wanted = frozenset(channels)
+        if not self._link:
+            return
+        self._names = {self.server.fold(name): name for name in sorted(self._wanted)}
+        for folded, seat in self._seats.items():
+            if folded not in self._names:
+                seat.has_changed.set()
+        for folded in self._names.keys() - self._seats.keys():
+            self._seats[folded] = _Seat()
+            self._keepers.spawn(self._keep_seat, folded)
+
+    def channel_named(self, name: str) -> str:
+        """One of our channels as `attend` spelt it; empty for any other."""
+        return self._names.get(self.server.fold(name), "")
+
+    def require_seat(self, channel: str) -> None:
+        """Waits for a join that is under way."""
+        if seat := self._seats.get(self.server.fold(channel)):
+            seat.is_settled.wait()
+        if not self._link:
+            raise Unavailable("not connected")
+        if not seat:
+            raise Refused(f"{channel} is not in the channel file")
+        if seat.problem:
+            raise Forbidden(seat.problem)
+
+    def _serve(self, link: Link) -> None:
+        self._link, self.server, assembler = link, link.server, Assembler()
+        try:
+            self.attend(self._wanted)
+            self._keepers.spawn(self._keep_nick)
+            self._on_state("")
+            link.listen(lambda line: self._hear(line, assembler))
+        finally:
+            self._link, seats, self._seats = None, self._seats, {}
+            self._keepers.kill()
+            for seat in seats.values():
+                seat.is_settled.set()
+
+    def _hear(self, line: Line, assembler: Assembler) -> None:
+        is_ours, seat = self.server.is_us(sender(line)), self._seats.get(self.server.fold(parameter(line, 0)))
+        if said := assembler.take(line):
+            is_replayed = said.is_history
+            if heard_at := self._seats.get(self.server.fold(said.target)):
+                is_replayed |= bool(said.time) and said.time < heard_at.joined_at
+            if not (is_replayed or self.server.is_us(said.nick)):
+                self._on_said(said)
+        elif tag(line, "batch"):
+            return
+        elif line.command == "NICK" and is_ours:
+            self.server.nick = parameter(line, 0)
+        elif seat and line.command == "JOIN" and is_ours:
+            seat.problem, seat.joined_at = "", tag(line, "time")
+        elif seat and line.command == "KICK" and self.server.is_us(parameter(line, 1)):
+            seat.problem = f"{sender(line) or 'the server'} kicked me ({parameter(line, 2)})"
+            seat.has_changed.set()
+        elif seat and line.command == "PART" and is_ours:
+            seat.problem = "I was made to leave"
+            seat.has_changed.set()
+
+    def _keep_seat(self, folded: str) -> None:
+        seat, name = self._seats[folded], self._names[folded]
+        pause_s = REJOIN_AFTER_LINES * self.login.line_interval_s
+        with contextlib.suppress(Unavailable):
+            while folded in self._names:
+                errors = list(filter(is_error, self.ask(command("JOIN", name))))
+                if errors and seat.problem:
+                    seat.problem = f"I may not join ({parameter(errors[0], -1)})"
+                seat.is_settled.set()
+                while not seat.problem and folded in self._names:
+                    seat.has_changed.clear()
+                    seat.has_changed.wait()
+                if folded in self._names:
+                    log.warning("IRC: not in %s: %s; trying again in %.0f s", name, seat.problem, pause_s)
+                    seat.has_changed.clear()
+                    seat.has_changed.wait(pause_s)
+                    pause_s = min(pause_s * 2, LONGEST_REJOIN_PAUSE_S)
+            del self._seats[folded]
+            seat.is_settled.set()
+            if not seat.problem:
+                self.ask(command("PART", name))
+
+    def _keep_nick(self) -> None:
+        """After a broken connection, our own ghost holds the nick for a while."""
+        with contextlib.suppress(Unavailable):
+            if mode := self.server.features.get("BOT"):
+                self.ask(command("MODE", self.server.nick, f"+{mode}"))
+            while True:
+                gevent.sleep(self.login.ping_interval_s)
+                if not self.server.is_us(self.login.nick):
+                    self.ask(command("NICK", self.login.nick))

@@ -1,0 +1,92 @@
+"""Put lines together into what someone has said. No I/O."""
+
+import hashlib
+import re
+import secrets
+from dataclasses import dataclass, field, replace
+
+from irctokens import Line
+
+from roadie import limits
+from roadie.chat.irc.server import MULTILINE
+from roadie.chat.irc.wire import parameter, sender, tag
+
+CONCAT = "draft/multiline-concat"
+MOST_OPEN_BATCHES = 100
+_STYLE = re.compile(r"\x03(?:\d\d?(?:,\d\d?)?)?|\x04(?:[\da-fA-F]{6}(?:,[\da-fA-F]{6})?)?|[\x02\x0f\x11\x16\x1d-\x1f]")
+
+
+@dataclass(frozen=True, slots=True)
+class Said:
+    id: str
+    nick: str
+    account: str
+    target: str
+    text: str
+    time: str
+    """As the server wrote it, which sorts as text; empty if it did not."""
+    is_bot: bool
+    is_history: bool
+
+
+@dataclass
+class _Batch:
+    opening: Line
+    is_history: bool
+    first: Line | None = None
+    text: list[str] = field(default_factory=list)
+
+
+class Assembler:
+    """Notices and CTCP yield nothing, since neither may be answered."""
+
+    def __init__(self) -> None:
+        self._batches: dict[str, _Batch] = {}
+
+    def take(self, line: Line) -> Said | None:
+        batch = self._batches.get(tag(line, "batch"))
+        is_history = batch.is_history if batch else bool(tag(line, "batch"))
+        if line.command == "BATCH":
+            return self._take_bracket(line, is_history)
+        if line.command != "PRIVMSG" or len(line.params) != 2:
+            return None
+        if not batch or parameter(batch.opening, 1) != MULTILINE:
+            return _said(line, line.params[1], is_history)
+        if len(batch.text) < limits.PROMPT_BYTES // 256:
+            batch.text.append("\n" * bool(batch.first and CONCAT not in (line.tags or {})) + line.params[1])
+        batch.first = batch.first or line
+        return None
+
+    def _take_bracket(self, line: Line, is_history: bool) -> Said | None:
+        sign, name = parameter(line, 0)[:1], parameter(line, 0)[1:]
+        if sign == "+" and len(self._batches) < MOST_OPEN_BATCHES:
+            self._batches[name] = _Batch(line, is_history or parameter(line, 1) in ("chathistory", "znc.in/playback"))
+        elif sign == "-" and (batch := self._batches.pop(name, None)) and (first := batch.first):
+            whole = Line({**(first.tags or {}), **(batch.opening.tags or {})}, first.source, "PRIVMSG", first.params)
+            return _said(whole, "".join(batch.text), batch.is_history)
+        return None
+
+
+def addressed(said: Said, nicks: set[str]) -> tuple[Said, bool]:
+    """The message without a leading `nick:`, and whether it mentions one of the nicks."""
+    names = "|".join(map(re.escape, nicks))
+    if opening := re.match(rf"\s*(?:@(?:{names})(?:[:,]|\s|$)|(?:{names})(?:[:,]|$))\s*", said.text, re.IGNORECASE):
+        return replace(said, text=said.text[opening.end() :]), True
+    return said, bool(re.search(rf"(?<!\S)@(?:{names})(?![\w-])", said.text, re.IGNORECASE))
+
+
+def _said(line: Line, text: str, is_history: bool) -> Said | None:
+    if text.startswith("\x01") or not sender(line):
+        return None
+    time, account = tag(line, "time"), tag(line, "account")
+    fingerprint = hashlib.blake2s(f"{time} {line.source} {text}".encode(), digest_size=12).hexdigest()
+    return Said(
+        id=tag(line, "msgid") or (fingerprint if time else secrets.token_hex(12)),
+        nick=sender(line),
+        account="" if account == "*" else account,
+        target=line.params[0],
+        text=_STYLE.sub("", text),
+        time=time,
+        is_bot=not {"bot", "draft/bot", "inspircd.org/bot"}.isdisjoint(line.tags or ()),
+        is_history=is_history,
+    )

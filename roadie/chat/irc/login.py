@@ -1,0 +1,59 @@
+"""Where to connect and as whom, and what may not be done beyond this machine."""
+
+import ipaddress
+import re
+from dataclasses import dataclass, field
+from urllib.parse import unquote, urlsplit
+
+from roadie.errors import UsageError
+
+PORTS = {"ircs": 6697, "irc": 6667}
+_NICK = re.compile(r"[A-Za-z\[\]\\`_^{|}][\w\[\]\\`^{|}-]{0,31}", re.ASCII)
+_FORM = "Write it as ircs://nick@host:6697."
+
+
+@dataclass(frozen=True)
+class Login:
+    host: str
+    port: int
+    is_tls: bool
+    nick: str
+    account: str
+    password: str = field(default="", repr=False)
+    trusts_nicks: bool = False
+    line_interval_s: float = 2
+    ping_interval_s: float = 60
+
+    @classmethod
+    def parse(cls, url: str, password: str, trusts_nicks: bool) -> "Login":
+        """No error repeats the address, into which someone may have put a password."""
+        try:
+            parts = urlsplit(url)
+            host, port, nick = parts.hostname or "", parts.port, unquote(parts.username or "")
+            host.encode("idna")
+        except ValueError:
+            raise UsageError(f"ROADIE_IRC_URL is not an address.\n{_FORM}") from None
+        if parts.password is not None:
+            raise UsageError("ROADIE_IRC_URL holds a password.\nPut that in ROADIE_IRC_PASSWORD.")
+        if parts.scheme not in PORTS or not host or not _NICK.fullmatch(nick):
+            raise UsageError(f"ROADIE_IRC_URL needs a scheme, a nick and a host.\n{_FORM}")
+        if parts.path.strip("/") or parts.query or parts.fragment:
+            raise UsageError("ROADIE_IRC_URL names a channel.\nName channels in the channel file, as irc:#name.")
+        login = cls(host, port or PORTS[parts.scheme], parts.scheme == "ircs", nick, nick, password, trusts_nicks)
+        if password and not (login.is_tls or login.is_loopback):
+            raise UsageError(
+                f"ROADIE_IRC_PASSWORD would travel to {host} in plain text.\nUse ircs:// in ROADIE_IRC_URL."
+            )
+        if trusts_nicks and not login.is_loopback:
+            raise UsageError(
+                f"ROADIE_IRC_TRUST_NICKS is only for a server on this machine: anyone can take a nick on {host}.\n"
+                "Unset it, and have people log in to services."
+            )
+        return login
+
+    @property
+    def is_loopback(self) -> bool:
+        try:
+            return ipaddress.ip_address(self.host).is_loopback
+        except ValueError:
+            return self.host == "localhost"

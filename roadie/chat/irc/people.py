@@ -1,0 +1,55 @@
+"""Who is who. A person is a services account; a nick is only where that account was last heard."""
+
+import re
+import time
+
+from roadie.chat.irc.connection import Connection
+from roadie.chat.irc.inbound import Said
+from roadie.chat.irc.server import lower
+from roadie.chat.irc.wire import command, parameter
+from roadie.chat.platform import Forbidden
+from roadie.chat.types import Actor
+
+PLATFORM = "irc"
+PROOF_HOLDS_S = 1
+MOST_REMEMBERED = 10_000
+LOGGED_IN_AS = "330"
+_ONE_NICK = re.compile(r"[^\s,:#&$*?!@.+%~][^\s,*?!@]*")
+
+
+class People:
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
+        self._last_heard: dict[str, tuple[str, float]] = {}
+
+    def actor(self, said: Said) -> Actor | None:
+        """None for someone who has not logged in."""
+        if not (user_id := lower(said.account or said.nick * self._connection.login.trusts_nicks)):
+            return None
+        if not said.is_history:
+            self._remember(user_id, said.nick)
+        return Actor(PLATFORM, user_id, said.nick, is_bot=said.is_bot)
+
+    def nick(self, user_id: str) -> str:
+        return self._last_heard.get(user_id, (user_id, 0))[0]
+
+    def proven_nick(self, user_id: str) -> str:
+        """Where to say something private. Whoever has the nick by now may be someone else."""
+        nick, heard_at = self._last_heard.get(user_id, (user_id, 0))
+        if heard_at and time.monotonic() - heard_at < PROOF_HOLDS_S:
+            return nick
+        for candidate in filter(_ONE_NICK.fullmatch, dict.fromkeys((nick, user_id))):
+            if self._connection.login.trusts_nicks or self._account_of(candidate) == user_id:
+                self._remember(user_id, candidate)
+                return candidate
+        raise Forbidden(f"{user_id} is not online and logged in")
+
+    def _account_of(self, nick: str) -> str:
+        answer = self._connection.ask(command("WHOIS", nick))
+        return next((lower(parameter(line, 2)) for line in answer if line.command == LOGGED_IN_AS), "")
+
+    def _remember(self, user_id: str, nick: str) -> None:
+        self._last_heard.pop(user_id, None)
+        self._last_heard[user_id] = nick, time.monotonic()
+        if len(self._last_heard) > MOST_REMEMBERED:
+            del self._last_heard[next(iter(self._last_heard))]

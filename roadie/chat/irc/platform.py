@@ -1,0 +1,159 @@
+"""IRC behind the `Platform` interface. A channel's id is its name in lower case, and a query's is `@account`."""
+
+import logging
+import math
+import time
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+
+from roadie.chat.irc import history, outbound
+from roadie.chat.irc.connection import Connection
+from roadie.chat.irc.inbound import Said, addressed
+from roadie.chat.irc.login import Login
+from roadie.chat.irc.people import PLATFORM, People
+from roadie.chat.irc.server import HISTORY, is_channel, lower
+from roadie.chat.irc.wire import command, is_error, parameter
+from roadie.chat.lanes import Lanes
+from roadie.chat.platform import Abilities, Forbidden, Listener, Platform, Refused
+from roadie.chat.types import Actor, Channel, CommandHint, Content, Incoming, Place
+from roadie.errors import UsageError
+
+log = logging.getLogger(__name__)
+
+QUERY = "@"
+LINES_PER_PART = 10
+LOG_IN = "I only answer people who are logged in to services. Identify with NickServ, then say that again."
+LOG_IN_EVERY_LINES = 15
+
+
+class Irc(Platform):
+    id = PLATFORM
+
+    def __init__(self, login: Login, most_lines: float) -> None:
+        super().__init__()
+        self.abilities = Abilities(
+            text_limit=LINES_PER_PART * outbound.LINE_COST,
+            measure=outbound.measure,
+            most_parts=math.ceil(most_lines / LINES_PER_PART),
+            edit_interval_s=min(login.line_interval_s, 1),
+            upload_bytes=1 << 20,
+            opens_threads=False,
+            has_threads=False,
+            has_edits=False,
+            has_buttons=False,
+            has_uploads=False,
+        )
+        self._connection = Connection(login, self._on_said, self._on_state)
+        self._people = People(self._connection)
+        self._lanes = Lanes()
+        self._arrived: dict[str, tuple[list[str], int]] = {}
+        """For each post that broke off, its lines and how many of them are known to have arrived."""
+        self._next_reminder_at = 0.0
+        self._listener: Listener
+
+    def run(self, listener: Listener, commands: Sequence[CommandHint]) -> None:
+        self._listener = listener
+        try:
+            self._connection.run()
+        finally:
+            self._lanes.close()
+
+    def attend(self, named: Collection[str]) -> None:
+        self._connection.attend([channel.id for channel in self.channels(named)])
+
+    def channel(self, channel_id: str) -> Channel:
+        return Channel(channel_id, is_direct=channel_id.startswith(QUERY))
+
+    def channels(self, named: Collection[str]) -> list[Channel]:
+        return [Channel(name) for name in named if is_channel(name) and name == lower(name)]
+
+    def member(self, place: Place, user_id: str) -> Actor:
+        return Actor(self.id, lower(user_id), self._people.nick(lower(user_id)))
+
+    def post(self, place: Place, key: str, content: Content) -> str:
+        """Tried again, it goes on at the first line that has no receipt."""
+        lines = outbound.lines(content, [self._people.nick(user_id) for user_id in content.notify])
+        earlier, done = self._arrived.get(key, (lines, 0))
+        done = done if earlier == lines else 0
+        while done < len(lines):
+            target, server = self._target(place.channel), self._connection.server
+            some = lines[done : done + server.batch_limits[0]]
+            for each in outbound.commands(some, target, server):
+                if error := next(filter(is_error, self._connection.ask(*each)), None):
+                    raise (Refused if error.command in ("FAIL", "412", "417") else Forbidden)(parameter(error, -1))
+            done += len(some)
+            self._arrived[key] = lines, done
+        self._arrived.pop(key, None)
+        return key
+
+    def edit(self, place: Place, message_id: str, content: Content) -> None:
+        raise Refused("IRC has no edits")
+
+    def delete(self, place: Place, message_id: str) -> None:
+        raise Refused("IRC has no deletions")
+
+    def thread_from(self, place: Place, message_id: str) -> Place:
+        return replace(place, thread=place.channel)
+
+    def new_thread(self, place: Place) -> Place:
+        raise UsageError("IRC has no threads, so a channel has one session at a time. `new` starts another.")
+
+    def open_direct(self, user_id: str) -> Place:
+        return Place(self.id, QUERY + user_id)
+
+    def missed(self, channel_id: str, since: float, threads: Mapping[str, float]) -> list[Incoming]:
+        connection = self._connection
+        if HISTORY not in connection.server.capabilities:
+            return []
+        is_query = channel_id.startswith(QUERY)
+        target = self._people.nick(channel_id[1:]) if is_query else self._target(channel_id)
+        others = (said for said in history.after(connection, target, since) if not connection.server.is_us(said.nick))
+        found = (self._incoming(said, history.moment(said)) for said in others if not self._is_own_account(said))
+        return [incoming for incoming in found if incoming and incoming.place.channel == channel_id]
+
+    def link(self, place: Place) -> str:
+        return f"the query with {place.channel[1:]}" if place.channel.startswith(QUERY) else place.channel
+
+    def _target(self, channel_id: str) -> str:
+        if channel_id.startswith(QUERY):
+            return self._people.proven_nick(channel_id[1:])
+        self._connection.require_seat(channel_id)
+        return channel_id
+
+    def _is_own_account(self, said: Said) -> bool:
+        """Our earlier lines may be under another nick."""
+        return lower(said.account or said.nick) == lower(self._connection.login.account)
+
+    def _incoming(self, said: Said, sent_at: float) -> Incoming | None:
+        connection, is_query = self._connection, not is_channel(said.target.lstrip("~@%+"))
+        said, is_mention = addressed(said, {connection.server.nick, connection.login.nick})
+        if not (actor := self._people.actor(said)):
+            if (is_mention or is_query) and not (said.is_history or said.is_bot):
+                self._remind(said.nick)
+            return None
+        if is_query and (said.is_history or connection.server.is_us(said.target)):
+            channel = QUERY + actor.id
+        elif not (channel := connection.channel_named(said.target)):
+            return None
+        return Incoming(said.id, Place(self.id, channel), actor, said.text, sent_at, is_mention)
+
+    def _remind(self, nick: str) -> None:
+        """Seldom, so that strangers cannot use up the lines that answers need."""
+        if time.monotonic() >= self._next_reminder_at:
+            log.info("not answering %s, who is not logged in to services", nick)
+            self._next_reminder_at = time.monotonic() + LOG_IN_EVERY_LINES * self._connection.login.line_interval_s
+            self._lanes.run("reminders", partial(self._notice, nick, LOG_IN))
+
+    def _notice(self, nick: str, text: str) -> None:
+        self._connection.ask(command("NOTICE", nick, text))
+
+    def _on_said(self, said: Said) -> None:
+        if incoming := self._incoming(said, time.time()):
+            self._lanes.run(incoming.place.channel, partial(self._listener.message, incoming))
+
+    def _on_state(self, trouble: str) -> None:
+        self.trouble = trouble
+        if not trouble:
+            self._listener.connected(self)
+            self.ready.set()

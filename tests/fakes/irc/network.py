@@ -1,0 +1,259 @@
+"""A network as a test sees it. People are real clients, and `posts` is what they receive.
+
+IRC has only lines, so the bot's are gathered into one post until a grey note ends it, or a person speaks.
+"""
+
+import asyncio
+import contextlib
+import itertools
+import re
+from time import perf_counter
+
+from irctokens import tokenise
+
+from tests.fakes.chat import FakeChat, Interaction, Message, Place, Request, User, listed, on_loop, pick
+from tests.fakes.irc import daemons
+from tests.fakes.irc.client import PASSWORD, Client
+from tests.fakes.irc.relay import Relay, self_signed
+from tests.fakes.irc.scripted import Scripted
+
+GREY = "\x0314"
+_CHOICE = re.compile(r"\x02(\d{3,})\x02 (.*?)(?: \([^()]*\))?(?= · \x02|$)")
+_names = itertools.count(1)
+
+
+class FakeIrc(FakeChat):
+    """InspIRCd with Anope."""
+
+    name = "irc"
+    has_threads = has_edits = False
+    may_repeat = True
+    has_services = True
+    capabilities = ("message-tags",)
+
+    def __init__(self, latency_s=0, is_strict=False):
+        super().__init__(latency_s)
+        self.lines = []  # What people have received from the bot.
+        self.joined = set()
+        self.loses_receipt_of = None
+        self._is_strict = is_strict
+        self._clients = {}
+        self._ids = itertools.count(1)
+        self._open = {}
+        self._numbers = {}
+        self._on_the_way = {}
+        self._servers = []
+        self.bot_nick = ""
+
+    def start(self):
+        super().start()
+        self.server_port, self._bots_port = self._ports()
+        self.relay_port = self.call(self._serve_on, self._relay)
+        nick = self.bot_nick = f"roadie{next(_names)}"
+        self.bot = User(nick, nick, bot=True)
+        self.owner = self.call(self._prepare)
+        self.policy = {"who": [f"user:irc:{self.owner.id}"]}
+        return self
+
+    def stop(self):
+        self.call(self._close)
+        super().stop()
+
+    @property
+    def env(self):
+        people = {"ROADIE_IRC_PASSWORD": PASSWORD} if self.has_services else {"ROADIE_IRC_TRUST_NICKS": "1"}
+        url = f"irc://{self.bot.name}@127.0.0.1:{self.relay_port}"
+        return {"ROADIE_IRC_URL": url, "ROADIE_IRC_LINE_INTERVAL": "0.002", **people}
+
+    def serve_tls(self, certificate):
+        """Returns the address."""
+        return f"ircs://{self.bot.name}@localhost:{self.call(self._serve_on, self._relay, self_signed(certificate))}"
+
+    def key(self, place):
+        return f"irc:{place.channel}"
+
+    # What people do.
+
+    def add_user(self, name, is_logged_in=True, nick=None):
+        return self.call(self._add_user, nick or f"{name}{next(_names)}", is_logged_in)
+
+    def add_channel(self, name):
+        channel = f"#{name}{next(_names)}"
+        self.call(self._clients[self.owner].join, channel)
+        return Place(channel, channel)
+
+    def add_dm(self, user):
+        return Place(f"@{user.id}", f"@{user.id}")
+
+    def open_thread(self, message):
+        return message.place
+
+    def wait_joined(self, place):
+        self.wait(lambda: place.channel in self.joined, f"the bot to join {place.channel}")
+
+    def say(self, place, text, user=None, mention=False, unheard=False):
+        """While the bot is connected, this waits for it to join, unless the message is meant to go `unheard`."""
+        user, is_query = user or self.owner, place.channel.startswith("@")
+        if not is_query:
+            self.call(self._clients[user].join, place.channel)
+            if self.connections and not unheard:
+                self.wait_joined(place)
+        text = f"{self.bot.name}: {text}" if mention else text
+        message = self._note(place, user, text)
+        self.send(f"PRIVMSG {self.bot_nick if is_query else place.channel} :{text}", user=user)
+        return message
+
+    def send(self, *lines, user=None):
+        """Returns once the server has handled them."""
+        self.call(self._clients[user or self.owner].ask, *lines)
+
+    def click(self, message, label, user=None, text=""):
+        return self.choose(message, label, user, text)
+
+    def choose(self, message, labels, user=None, text=""):
+        user = user or self.owner
+        self.say(message.place, " ".join([*(self.number(message, it) for it in listed(labels)), text]).strip(), user)
+        return Interaction(message.id, "component", user, message.place, message)
+
+    def number(self, message, label):
+        return pick(self._numbers[message], label)
+
+    def private(self, user):
+        return [post for post in self.posts(self.add_dm(user)) if post not in self._earlier]
+
+    def leave(self, user):
+        self.call(self._clients.pop(user).quit)
+
+    # What the relay sees. Each returns whether the line passes.
+
+    def from_bot(self, relay, data):
+        body = data.partition(b" ")[2] if data.startswith(b"@") else data
+        line = tokenise(data.rstrip(b"\r\n"))
+        if len(body) > 512 or re.search(b"[\r\0\x01]", body[:-2]):
+            self.refuse(line.command, data, "the line is too long, or has a character that no text may have")
+        self.requests.append(Request(line.command, line.params, 200))
+        if self.loses_receipt_of and line.command == "PRIVMSG" and self.loses_receipt_of in line.params[1]:
+            self.loses_receipt_of = None
+            relay.is_deaf = True
+        return True
+
+    def to_bot(self, relay, data):
+        if relay.is_deaf:
+            relay.drop()
+        if not data.strip():
+            return True
+        line = tokenise(data.rstrip(b"\r\n"))
+        is_own = (line.source or "").startswith(f"{self.bot_nick}!")
+        if line.command == "001":
+            relay.ready, self.bot_nick = True, line.params[0]
+            self.joined.clear()
+        elif line.command == "NICK" and is_own:
+            self.bot_nick = line.params[0]
+        elif line.command == "JOIN" and is_own:
+            self.joined.add(line.params[0])
+        elif line.command == "KICK" or (line.command == "PART" and is_own):
+            self.joined.discard(line.params[0])
+        elif line.command == "PRIVMSG" and (message := self._on_the_way.pop(line.params[1], None)):
+            message.delivered_at = perf_counter()
+        self.changed()
+        return True
+
+    def _ports(self):
+        port, strict_port = daemons.inspircd()
+        return port, strict_port if self._is_strict else port
+
+    async def _serve_on(self, serve, context=None):
+        async def quietly(reader, writer):
+            with contextlib.suppress(asyncio.CancelledError):
+                await serve(reader, writer)
+
+        self._servers.append(await asyncio.start_server(quietly, "127.0.0.1", 0, ssl=context))
+        return self._servers[-1].sockets[0].getsockname()[1]
+
+    async def _relay(self, reader, writer):
+        self.sockets.append(relay := Relay(self, reader, writer))
+        try:
+            if not self._refusing:
+                await relay.serve(self._bots_port)
+        finally:
+            relay.drop()
+            self.forget(relay)
+
+    async def _prepare(self):
+        """InspIRCd lets people in once a second, so both come at the same time."""
+        bot, owner = await asyncio.gather(self._connect(self.bot.name), self._add_user(f"owner{next(_names)}"))
+        await bot.quit()
+        return owner
+
+    async def _connect(self, nick, is_logged_in=True):
+        client = await Client(nick, self._hear).connect(self.server_port, self.capabilities)
+        if is_logged_in and self.has_services:
+            await client.register()
+        return client
+
+    async def _add_user(self, nick, is_logged_in=True):
+        user = User(nick.lower(), nick)
+        self._clients[user] = await self._connect(nick, is_logged_in)
+        return user
+
+    async def _close(self):
+        for server in self._servers:
+            server.close()
+        for relay in self.sockets:
+            relay.drop()
+        await asyncio.gather(*(client.quit() for client in self._clients.values()))
+
+    @on_loop
+    def _note(self, place, user, text):
+        self._open.pop(place, None)
+        message = self._on_the_way[text] = self._new(place, user)
+        message.show(text)
+        return message
+
+    def _new(self, place, author):
+        self.store(message := Message(str(next(self._ids)), place, author, can_branch=False))
+        return message
+
+    def _hear(self, client, line):
+        if line.command not in ("PRIVMSG", "NOTICE") or not (line.source or "").startswith(f"{self.bot_nick}!"):
+            return
+        target, text = line.params
+        is_query = not target.startswith("#")
+        if is_query or client is self._clients[self.owner]:
+            self.lines.append(line)
+            name = f"@{client.nick.lower()}" if is_query else target
+            self._gather(Place(name, name), text, "draft/multiline-concat" in (line.tags or {}))
+            self.changed()
+
+    def _gather(self, place, text, continues):
+        post = self._open.pop(place, None) or self._new(place, self.bot)
+        self._numbers.setdefault(post, []).extend((label, number) for number, label in _CHOICE.findall(text))
+        post.pings |= {user.id for user in self._clients if text.startswith(f"{user.name}: ")}
+        post.show(post.text + "\n" * bool(post.text and not continues) + text.removeprefix(GREY))
+        if text.startswith(GREY):
+            post.buttons = [label for label, _ in self._numbers[post]]
+        else:
+            self._open[place] = post
+
+
+class BareIrc(FakeIrc):
+    """ngIRCd: no services and no tags."""
+
+    has_services = False
+    capabilities = ()
+
+    def _ports(self):
+        return (daemons.ngircd(),) * 2
+
+
+class ScriptedIrc(FakeIrc):
+    """The only one that keeps what the bot has missed."""
+
+    def say(self, place, text, user=None, mention=False, unheard=True):
+        return super().say(place, text, user, mention, unheard)
+
+    def _ports(self):
+        return (self.call(self._serve_on, Scripted(self.refuse).serve),) * 2
+
+    async def _connect(self, nick, is_logged_in=True):
+        return await Client(nick, self._hear).connect(self.server_port, self.capabilities, is_logged_in and nick)

@@ -1,0 +1,71 @@
+"""What lies between Roadie and the server: distance, TLS, faults, and a check of each line that Roadie sends."""
+
+import asyncio
+import contextlib
+import datetime
+import ssl
+from time import perf_counter
+
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes, serialization
+from cryptography.hazmat.primitives.asymmetric import ec
+
+
+class Relay:
+    """One connection. It has the controls of the other fakes' sockets."""
+
+    def __init__(self, chat, reader, writer):
+        self.ready = self.silent = False
+        self.is_deaf = False  # Whether it breaks at the server's next line.
+        self.live = True
+        self._chat = chat
+        self._reader = reader
+        self._writers = [writer]
+
+    async def serve(self, port):
+        upstream, writer = await asyncio.open_connection("127.0.0.1", port)
+        self._writers.append(writer)
+        await asyncio.gather(
+            self._carry(self._reader, writer, self._chat.from_bot),
+            self._carry(upstream, self._writers[0], self._chat.to_bot),
+        )
+
+    def drop(self):
+        self.live = False
+        for writer in self._writers:
+            writer.transport.abort()
+
+    def cut_mid_frame(self):
+        self._writers[0].write(b"@account=nobody :nobody!a@b PRIVMSG #half :a li")
+        self.drop()
+
+    async def _carry(self, reader, writer, watch):
+        queue = asyncio.Queue()
+        delivering = asyncio.create_task(self._deliver(queue, writer, watch))
+        with contextlib.suppress(OSError):
+            while data := await reader.readline():
+                queue.put_nowait((perf_counter() + self._chat.latency_s / 2, data))
+        queue.put_nowait((0, b""))
+        await delivering
+        self.drop()
+
+    async def _deliver(self, queue, writer, watch):
+        while (item := await queue.get())[1]:
+            if (wait_s := item[0] - perf_counter()) > 0:
+                await asyncio.sleep(wait_s)
+            if self.live and not self.silent and watch(self, item[1]) and not writer.is_closing():
+                writer.write(item[1])
+
+
+def self_signed(path):
+    """Write a certificate for localhost, with its key, and return a server's context for it."""
+    key, name = ec.generate_private_key(ec.SECP256R1()), x509.Name.from_rfc4514_string("CN=localhost")
+    now, day = datetime.datetime.now(datetime.UTC), datetime.timedelta(days=1)
+    builder = x509.CertificateBuilder(name, name, key.public_key(), x509.random_serial_number(), now - day, now + day)
+    builder = builder.add_extension(x509.SubjectAlternativeName([x509.DNSName("localhost")]), critical=False)
+    pem = serialization.Encoding.PEM
+    secret = key.private_bytes(pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
+    path.write_bytes(builder.sign(key, hashes.SHA256()).public_bytes(pem) + secret)
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(path)
+    return context

@@ -1,0 +1,133 @@
+"""A small server with draft/multiline and draft/chathistory, which no installable one has. It believes any login."""
+
+import base64
+import contextlib
+import datetime
+import itertools
+from dataclasses import dataclass, field
+
+from irctokens import build, tokenise
+
+MOST_LINES, MOST_BYTES, PAGE = 4, 900, 5
+OFFERS = (
+    "account-tag batch message-tags server-time",
+    f"sasl=PLAIN draft/chathistory draft/multiline=max-bytes={MOST_BYTES},max-lines={MOST_LINES}",
+)
+
+
+@dataclass(eq=False)
+class Peer:
+    writer: object
+    nick: str = ""
+    account: str = ""
+    channels: set = field(default_factory=set)
+    batch: list = field(default_factory=list)
+
+    @property
+    def source(self):
+        return f"{self.nick}!user@scripted.test"
+
+    def send(self, *lines):
+        if not self.writer.is_closing():
+            self.writer.write("".join(f"{it if isinstance(it, str) else it.format()}\r\n" for it in lines).encode())
+
+    def reply(self, command, *parameters):
+        self.send(build(command, list(parameters), "scripted.test"))
+
+
+class Scripted:
+    def __init__(self, refuse):
+        self._refuse = refuse
+        self._peers = []
+        self._history = []  # Each message is its target and its lines.
+        self._ids = itertools.count(1)
+
+    async def serve(self, reader, writer):
+        self._peers.append(peer := Peer(writer))
+        with contextlib.suppress(OSError):
+            while (data := (await reader.readline()).rstrip(b"\r\n")) and data != b"QUIT":
+                line = tokenise(data)
+                if handle := getattr(self, f"_{line.command.lower()}", None):
+                    handle(peer, line, *line.params)
+        self._peers.remove(peer)
+        writer.close()
+
+    def _cap(self, peer, line, verb, names=""):
+        if verb == "LS":
+            peer.reply("CAP", "*", "LS", "*", OFFERS[0])
+            peer.reply("CAP", "*", "LS", OFFERS[1])
+        elif verb == "REQ":
+            peer.reply("CAP", "*", "ACK", names)
+        else:
+            peer.reply("001", peer.nick, "Welcome")
+            peer.reply("005", peer.nick, "CASEMAPPING=ascii", f"CHATHISTORY={PAGE}", "are supported")
+            peer.send("")
+            peer.reply("422", peer.nick, "No MOTD")
+
+    def _nick(self, peer, line, nick):
+        peer.nick = nick
+
+    def _authenticate(self, peer, line, data):
+        if data == "PLAIN":
+            peer.send("AUTHENTICATE +")
+        else:
+            peer.account = base64.b64decode(data).decode().split("\0")[1]
+            peer.reply("903", peer.nick, "Logged in")
+
+    def _ping(self, peer, line, token):
+        peer.reply("PONG", "scripted.test", token)
+
+    def _join(self, peer, line, channel):
+        peer.channels.add(channel)
+        peer.send(build("JOIN", [channel], peer.source, self._stamp(peer)))
+
+    def _part(self, peer, line, channel):
+        peer.channels.discard(channel)
+        peer.send(build("PART", [channel], peer.source))
+
+    def _whois(self, peer, line, nick):
+        for other in self._peers:
+            if other.nick == nick and other.account:
+                peer.reply("330", peer.nick, nick, other.account, "is logged in as")
+
+    def _privmsg(self, peer, line, target, text):
+        if "batch" in (line.tags or {}):
+            peer.batch.append(build("PRIVMSG", line.params, peer.source, line.tags))
+        else:
+            self._spread(peer, target, [build("PRIVMSG", line.params, peer.source, self._stamp(peer))])
+
+    def _batch(self, peer, line, name, *rest):
+        if name.startswith("+"):
+            peer.batch = [build("BATCH", line.params, peer.source, self._stamp(peer))]
+            return
+        opening, *inner = peer.batch
+        size = sum(len(it.params[1].encode()) + ("draft/multiline-concat" not in it.tags) for it in inner) - 1
+        if len(inner) > MOST_LINES or size > MOST_BYTES or "draft/multiline-concat" in inner[0].tags:
+            self._refuse("BATCH", inner, "the batch breaks the advertised limits")
+            peer.reply("FAIL", "BATCH", "MULTILINE_INVALID", "Invalid batch")
+        else:
+            self._spread(peer, opening.params[2], [*peer.batch, build("BATCH", [name], peer.source)])
+
+    def _chathistory(self, peer, line, verb, target, anchor, limit):
+        if verb != "AFTER" or int(limit) > PAGE:
+            self._refuse("CHATHISTORY", line.params, "not a request that this server takes")
+        kind, _, value = anchor.partition("=")
+
+        def is_later(tags):
+            return int(tags["msgid"]) > int(value) if kind == "msgid" else tags["time"] > value
+
+        found = [lines for to, lines in self._history if to == target and is_later(lines[0].tags)][: int(limit)]
+        peer.reply("BATCH", "+past", "chathistory", target)
+        for it in itertools.chain(*found):
+            peer.send(build(it.command, it.params, it.source, {"batch": "past", **(it.tags or {})}))
+        peer.reply("BATCH", "-past")
+
+    def _stamp(self, peer):
+        time = datetime.datetime.now(datetime.UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
+        return {"time": time, "msgid": str(next(self._ids))} | ({"account": peer.account} if peer.account else {})
+
+    def _spread(self, peer, target, lines):
+        self._history.append((target, lines))
+        for other in self._peers:
+            if other is not peer and (target in other.channels or target == other.nick):
+                other.send(*lines)
