@@ -5,6 +5,7 @@ import pytest
 from hypothesis import settings
 
 from tests.fakes.discord import FakeDiscord
+from tests.fakes.irc import BareIrc, FakeIrc, ScriptedIrc
 from tests.fakes.model import Bash, ScriptedModel
 from tests.fakes.slack import FakeSlack
 from tests.fakes.terminal import FakeTerminal
@@ -16,6 +17,7 @@ settings.register_profile("seeded", derandomize=True, database=None, deadline=No
 settings.load_profile("seeded")
 
 FAKES = {"discord": FakeDiscord, "slack": FakeSlack, "terminal": FakeTerminal}
+ON_REQUEST = {"webhook": FakeWebhook, "irc": FakeIrc, "ngircd": BareIrc, "scripted-irc": ScriptedIrc}
 # The conversation tests that also run on a plugin's platform. With ROADIE_TEST_WEBHOOK=all, each neutral one does.
 ON_WEBHOOK = (
     "test_a_message_opens_a_thread",
@@ -30,6 +32,17 @@ ON_WEBHOOK = (
     "test_a_failed_turn_says_why",
     "test_odd_characters",
 )
+ON_IRC = (
+    "test_a_message_opens_a_thread",
+    "test_replies_continue_the_session",
+    "test_tool_shells_know_who_speaks",
+    "test_status_and_abort_bypass",
+    "test_new_starts_a_fresh_session",
+    "test_a_failed_turn_says_why",
+    "test_a_turn_with_no_text",
+    "test_odd_characters",
+)
+"""Those that need neither threads nor edits."""
 SHARED_SECRETS = dict.fromkeys(("ROADIE_SERVICE_TOKEN", "COPY_OF_IT"), "xoxs-dummy-service-token")
 
 
@@ -49,11 +62,13 @@ def pytest_generate_tests(metafunc):
         is_chosen = os.environ.get("ROADIE_TEST_WEBHOOK") == "all" or metafunc.function.__name__.startswith(ON_WEBHOOK)
         if is_chosen and not marker and metafunc.module.__name__ == "tests.test_conversation":
             platforms.append("webhook")
+        if metafunc.function.__name__.startswith(ON_IRC) and metafunc.module.__name__ == "tests.test_conversation":
+            platforms = [*platforms, "irc"]
         metafunc.parametrize("chat", platforms, indirect=True)
 
 
 def fake_for(request):
-    return (FAKES | {"webhook": FakeWebhook})[request.node.callspec.params["chat"]]
+    return (FAKES | ON_REQUEST)[request.node.callspec.params["chat"]]
 
 
 @pytest.fixture(scope="session")

@@ -130,9 +130,12 @@ class Stage:
 
     def bind(self, **policy):
         """Write a channel file that binds each chat's channel to the project."""
-        needed = {key: value for chat in self.chats for key, value in getattr(chat, "policy", {}).items()}
-        entry = {"directory": str(self.project), **needed, **policy}
-        self.configure({"channels": {place.channel: entry for place in self.channels.values()}})
+        entries = {}
+        for chat in self.chats:
+            key = getattr(chat, "key", lambda place: place.channel)
+            entry = {"directory": str(self.project), **getattr(chat, "policy", {}), **policy}
+            entries |= {key(place): entry for place in (self.channels[chat.name], *getattr(chat, "rooms", ()))}
+        self.configure({"channels": entries})
 
     def configure(self, document):
         draft = self.channel_file.with_suffix(".new")

@@ -19,7 +19,7 @@ def test_a_message_opens_a_thread_and_a_quick_answer_is_one_message(talk, chat, 
     stage.wait_idle()
     [post] = thread.posts
     assert "scripted · pi" in post.text and post.text.endswith("1% context")
-    assert post.buttons == [] and chat.posts(stage.channel) == []
+    assert post.buttons == [] and (chat.posts(stage.channel) == [] or not chat.has_threads)
     assert model.requests[0].prompts == [f"[From {chat.owner.name} ({chat.name} {chat.owner.id})]\nhello there"]
 
 
@@ -174,7 +174,7 @@ def test_status_and_abort_bypass_the_queue_and_what_waited_runs_next(talk, model
     assert "1 message waiting" in thread.sees("Running").text
     thread.say("/abort")
     thread.sees("Stopped. Next: 1 waiting message.")
-    assert thread.answer(2) == "echo: queued"
+    assert thread.answer(2).endswith("echo: queued")
     assert model.heard == ["hang", "queued"]
 
 
@@ -183,10 +183,11 @@ def test_new_starts_a_fresh_session_in_the_same_thread(talk, model):
     thread = talk("the word is plum")
     thread.answer()
     thread.say(".new")
+    thread.sees("new session")
     assert thread.ask("which word?") == "echo: which word?"
     assert len(model.requests[-1].prompts) == 1
 
-    assert thread.ask("/new-session begin again") == "echo: begin again"
+    assert thread.ask("/new-session begin again").endswith("echo: begin again")
     assert len(model.requests[-1].prompts) == 1
 
 

@@ -37,7 +37,11 @@ def said(chat, place):
 @pytest.mark.shares
 def test_lines_go_out_as_they_are_finished_and_no_status_does(talk, chat, model, slow):
     hold = Hold()
-    model.on("story", ["# Once\nupon ", hold, "a **time**.", Bash(slow.command)], "```sh\nrm *a* b\n```\n[End](http://e.test)")
+    model.on(
+        "story",
+        ["# Once\nupon ", hold, "a **time**.", Bash(slow.command)],
+        "```sh\nrm *a* b\n```\n[End](http://e.test)",
+    )
     thread = talk("story")
     assert thread.sees("Once").text == "\x02Once\x02"
     model.release(hold)
@@ -69,7 +73,9 @@ def test_a_long_answer_stops_and_all_of_its_rest_can_be_asked_for(talk, chat, st
     thread.answer()
     assert len(said(chat, thread.place)) <= 33
     chat.click(first := thread.button("More"), "More")
-    chat.click(chat.wait(lambda: thread.posts[-1] is not first and thread.posts[-1].buttons and thread.posts[-1]), "More")
+    chat.click(
+        chat.wait(lambda: thread.posts[-1] is not first and thread.posts[-1].buttons and thread.posts[-1]), "More"
+    )
     thread.sees(lines[-1])
     assert [line for line in said(chat, thread.place) if line.startswith("Line")] == lines
 
@@ -84,7 +90,7 @@ def test_a_long_answer_stops_and_all_of_its_rest_can_be_asked_for(talk, chat, st
 
 @pytest.mark.shares
 def test_a_number_decides_one_request_and_never_another(talk, chat, stage, model):
-    guest = chat.add_user("guest")
+    guest = chat.add_user("visitor")
     stage.bind(permissions="bash:ask", who=[*chat.policy["who"], "everyone"])
     model.on("run", lambda request: Bash(request.said.split("run ")[-1]), "Ran.")
     thread = talk("run touch 1")
@@ -236,7 +242,10 @@ def test_multiline_goes_both_ways_and_history_fills_a_gap(talk, chat, stage, mod
 
     stage.stop()
     channel = stage.channel.channel
-    inner = [f"@batch=b{tags} PRIVMSG {channel} :{it}" for tags, it in (("", "x"), ("", "y"), (";draft/multiline-concat", "z"))]
+    inner = [
+        f"@batch=b{tags} PRIVMSG {channel} :{it}"
+        for tags, it in (("", "x"), ("", "y"), (";draft/multiline-concat", "z"))
+    ]
     batch = partial(chat.send, f"BATCH +b draft/multiline {channel}", *inner, "BATCH -b")
     for number in range(7):
         thread.say(f"missed {number}")

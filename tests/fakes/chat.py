@@ -260,6 +260,8 @@ class Shape:
 class FakeChat(LoopServer):
     """A chat service. Subclasses add the wire protocol, the people's actions, and the two error shapes below."""
 
+    has_threads = True
+
     def __init__(self, latency_s=0, rate_limits=False):
         super().__init__()
         self.latency_s = latency_s

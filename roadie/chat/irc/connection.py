@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 import gevent
 from gevent.event import Event
 from gevent.pool import Group
-from irctokens import Line
+from irctokens.line import Line
 
 from roadie.chat.irc.inbound import Assembler, Said
 from roadie.chat.irc.link import Link

@@ -5,7 +5,7 @@ import re
 import secrets
 from dataclasses import dataclass, field, replace
 
-from irctokens import Line
+from irctokens.line import Line
 
 from roadie import limits
 from roadie.chat.irc.server import MULTILINE

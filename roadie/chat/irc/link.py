@@ -13,7 +13,7 @@ from itertools import count
 
 import gevent
 from gevent.lock import Semaphore
-from irctokens import Line
+from irctokens.line import Line
 
 from roadie.chat.irc.login import Login
 from roadie.chat.irc.registration import register
@@ -38,7 +38,7 @@ class Link:
         self._exchanges: deque[_Exchange] = deque()
         self._tokens = count()
         self._turn = Semaphore()
-        self._repaid_at = time.monotonic() + login.line_interval_s  # Registering has used some of the burst.
+        self._repaid_at = time.monotonic() + login.line_interval_s * (BURST - 1)  # Registering uses up the burst.
         try:
             self.server = register(self._wire, login)
         except BaseException:

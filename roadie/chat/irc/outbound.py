@@ -11,7 +11,7 @@ from collections.abc import Iterator, Sequence
 from functools import cache
 from typing import TYPE_CHECKING, NamedTuple
 
-from irctokens import Line
+from irctokens.line import Line
 
 from roadie.chat.irc.inbound import CONCAT
 from roadie.chat.irc.server import MULTILINE, Server

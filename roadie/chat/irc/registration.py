@@ -4,7 +4,7 @@ import base64
 import secrets
 
 import gevent
-from irctokens import Line
+from irctokens.line import Line
 
 from roadie.chat.irc.login import Login
 from roadie.chat.irc.server import HISTORY, MULTILINE, Server

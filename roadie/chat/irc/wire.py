@@ -6,7 +6,7 @@ from collections import deque
 
 from gevent import socket, ssl
 from gevent.lock import Semaphore
-from irctokens import Line, tokenise
+from irctokens.line import Line, tokenise
 
 from roadie.chat.irc.login import Login
 from roadie.chat.platform import Refused, Unavailable

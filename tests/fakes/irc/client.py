@@ -50,6 +50,8 @@ class Client:
     async def _read(self, reader):
         try:
             while data := await reader.readline():
+                if not data.strip():
+                    continue
                 line = tokenise(data.rstrip(b"\r\n"))
                 if line.command == "PING":
                     self.send(f"PONG :{line.params[-1]}")

@@ -2,7 +2,6 @@
 
 import atexit
 import contextlib
-import getpass
 import shutil
 import socket
 import subprocess
@@ -26,7 +25,7 @@ INSPIRCD = """
 <bind address="127.0.0.1" port="{link_port}" type="servers">
 <dns server="127.0.0.1" sourceip="127.0.0.1">
 <connect name="strict" allow="*" port="{strict_port}" resolvehostnames="no" useident="no" localmax="999"
-         globalmax="999" threshold="14" commandrate="40000" fakelag="no">
+         globalmax="999" threshold="30" commandrate="40000" fakelag="no">
 <connect name="lax" allow="*" resolvehostnames="no" useident="no" localmax="999" globalmax="999" maxchans="500"
          threshold="100000" commandrate="100000000" fakelag="no" recvq="1M" hardsendq="8M" softsendq="8M">
 <channels users="500">
@@ -41,7 +40,7 @@ ANOPE = """
 uplink {{ host = "127.0.0.1"; port = {link_port}; password = "link" }}
 serverinfo {{ name = "services.test"; description = "Services"; id = "2AA"; pid = "{home}/anope.pid"; motd = "none" }}
 networkinfo {{ networkname = "Test"; nicklen = 31; userlen = 10; hostlen = 64; chanlen = 64 }}
-options {{ user = "{user}"; casemap = "rfc1459"; seed = 9866235; readtimeout = 1s; timeoutcheck = 3s; retrywait = 1s }}
+options {{ casemap = "rfc1459"; seed = 9866235; readtimeout = 1s; warningtimeout = 4h; timeoutcheck = 3s }}
 mail {{ usemail = no }}
 module {{ name = "inspircd3" }}
 module {{ name = "enc_sha256" }}
@@ -73,12 +72,12 @@ IncludeDir =
 
 @cache
 def inspircd():
-    """With Anope. Returns two ports; the second disconnects whoever keeps up more than 40 commands a second."""
+    """With Anope. Returns two ports; the second disconnects whoever sends 30 commands within a second."""
     home, (port, strict_port, link_port) = _home(), _free_ports(3)
     values = {"home": home, "port": port, "strict_port": strict_port, "link_port": link_port}
     modules = "".join(f'<module name="{name}">\n' for name in MODULES.split())
     (home / "inspircd.conf").write_text(INSPIRCD.format(modules=_library("inspircd") / "modules", **values) + modules)
-    (home / "services.conf").write_text(ANOPE.format(user=getpass.getuser(), **values))
+    (home / "services.conf").write_text(ANOPE.format(**values))
     _start(home, "inspircd", "--nofork", "--nopid", "--runasroot", "--config", home / "inspircd.conf")
     _await(home, port, b"CAP")
     folders = [f"--{name}dir={home}" for name in ("conf", "db", "log")]

@@ -26,8 +26,8 @@ class FakeIrc(FakeChat):
     """InspIRCd with Anope."""
 
     name = "irc"
-    has_threads = has_edits = False
-    may_repeat = True
+    has_threads = False
+    may_repeat_posts = True
     has_services = True
     capabilities = ("message-tags",)
 
@@ -35,6 +35,7 @@ class FakeIrc(FakeChat):
         super().__init__(latency_s)
         self.lines = []  # What people have received from the bot.
         self.joined = set()
+        self.rooms = []  # Further channels for the stage to bind.
         self.loses_receipt_of = None
         self._is_strict = is_strict
         self._clients = {}
