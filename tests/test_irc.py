@@ -101,14 +101,13 @@ def test_a_number_decides_one_request_and_never_another(talk, chat, stage, model
 
     stage.restart(signal.SIGKILL)
     thread.sees("touch 1 → Lapsed")
-    model.on("interrupted", Bash("touch 2"), "Ran.")
     new = chat.wait(lambda: [post for post in thread.posts if post.buttons and post is not old])[0]
     chat.click(old, "Allow")
     assert "lapsed" in chat.wait(lambda: chat.private(chat.owner))[0].text and not list(stage.project.iterdir())
     chat.click(new, "Allow")
     thread.sees(f"→ {chat.owner.name}: Allow")
     thread.sees("Ran.")
-    assert len(list(stage.project.iterdir())) == 1
+    assert (stage.project / "1").exists()
 
 
 @pytest.mark.shares

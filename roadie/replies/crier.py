@@ -35,6 +35,7 @@ def _news(shown: Content | None, wanted: Content | None) -> Content | None:
         return wanted
     if wanted.text != shown.text and not (shown is UNKNOWN and wanted.note):
         return wanted
-    about = one_line(" ".join(line for line in wanted.text.split("\n")[:2] if not line.startswith("```")), 60)
+    lines = [line for line in wanted.text.split("\n") if line.strip() and not line.startswith("```")]
+    about = one_line(" ".join(lines[:2]), 60)
     news = replace(wanted, text="", note=" → ".join(filter(None, [about, wanted.note])), notify=())
     return news if wanted.note or wanted.buttons or wanted.menu else None
