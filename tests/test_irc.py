@@ -118,7 +118,8 @@ def test_questions_take_several_numbers_or_a_number_and_text(talk, chat, model):
     chat.choose(card := thread.button("Mon"), ["Mon", "Skip"])
     chat.wait(lambda: [post for post in chat.private(chat.owner) if "do not go together" in post.text])
     chat.choose(card, ["Mon", "Wed"])
-    assert thread.answer() == "Mon\nWed"
+    thread.answer()
+    assert result(model.requests[-1]) == "Mon\nWed"
 
     thread.say("text")
     chat.click(thread.button("Answer"), "Answer", text="Ada 42")
