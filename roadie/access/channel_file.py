@@ -265,8 +265,8 @@ def _people(value: Value) -> tuple[str, ...]:
         kind, colon, name = (part.strip() for part in item.tagged().partition(":"))
         is_account = kind.lower() == "user" and name.lower().startswith(f"{IRC}:")
         person = kind.lower() + colon + (_in_lower_case(name) if is_account else name)
-        if person not in ("owner", "everyone") and not (kind.lower() in ("user", "role", "person") and name):
-            raise item.error(f'"{item.tagged()}" is not one of: owner, everyone, user:ID, role:NAME, person:ID')
+        if person not in ("owner", "paired", "everyone") and not (kind.lower() in ("user", "role", "person") and name):
+            raise item.error(f'"{item.tagged()}" is not one of: owner, paired, everyone, user:ID, role:NAME, person:ID')
         if "," in name:
             raise item.error(f'"{item.tagged()}" names several people; write a list, as in [owner, "user:ID"]')
         people.append(person)

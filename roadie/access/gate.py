@@ -48,6 +48,7 @@ class Grant:
     """Admitted by an invitation alone: they may prompt in this thread, and nothing else."""
     is_barred: bool = False
     """Whether not even an invitation can admit them."""
+    is_paired: bool = False
 
     @property
     def person_id(self) -> str:
@@ -59,7 +60,7 @@ class Grant:
 
     @property
     def may_approve(self) -> bool:
-        return not self.is_collaborator and people.may_approve(self.policy, self.actor, self.person, self.capabilities)
+        return not self.is_collaborator and people.may_approve(self.policy, self.actor, self.person, self.capabilities, self.is_paired)
 
 
 @dataclass(frozen=True, slots=True)
@@ -120,7 +121,8 @@ class Gate:
         policy = self.channel_file.policies.resolve(place, channel, self.is_ours(place), if_bound_to)
         if self._hooks.has("channel_policy"):
             policy = self._filtered(policy, place, channel)
-        if policy and not platform.abilities.has_threads:
+        opens_none = policy and policy.threads == "per-message" and not channel.has_threads
+        if policy and (opens_none or not platform.abilities.has_threads):
             policy = replace(policy, threads="none")
         return policy and policy.within(self.folders.get(place))
 
@@ -173,7 +175,7 @@ class Gate:
         policy = self.with_sandbox_default(policy, person)
         standing = people.standing(policy, actor, person, self.paired.get(actor.person))
         grant = Grant(
-            actor, place, policy, standing.capabilities, person, standing.reason, is_barred=standing.is_barred
+            actor, place, policy, standing.capabilities, person, standing.reason, is_barred=standing.is_barred, is_paired=actor.person in self.paired
         )
         inviter = self.invitations.get((place, actor.person))
         may_be_invited = policy.invites and not standing.is_barred and Capability.SESSIONS not in standing.capabilities

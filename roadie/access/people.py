@@ -8,6 +8,7 @@ from roadie.access.identity import Person
 from roadie.access.policy import Policy
 from roadie.chat.types import Actor
 
+PAIRED = "paired"
 TEAM_ROLE = "roadie"
 BLOCKING_ROLE = "no-roadie"
 
@@ -38,10 +39,11 @@ def standing(policy: Policy, actor: Actor, person: Person | None, paired: Capabi
     return Standing(held & TEAM if actor.rank == "service" else held, reason)
 
 
-def may_approve(policy: Policy, actor: Actor, person: Person | None, held: Capabilities) -> bool:
+def may_approve(policy: Policy, actor: Actor, person: Person | None, held: Capabilities, is_paired: bool = False) -> bool:
     if policy.approvers is None or actor.rank == "host":
         return Capability.SHELL in held
-    return any(_granted_by(entry, actor, person) for entry in policy.approvers)
+    is_named = any(_granted_by(entry, actor, person) for entry in policy.approvers)
+    return is_named or (is_paired and PAIRED in policy.approvers)
 
 
 def named_approvers(policy: Policy, platform: str) -> tuple[str, ...]:
@@ -58,6 +60,7 @@ def _admission(
         return TEAM, "they hold the service token"
     if policy.who is not None:
         granted = {entry: held for entry in policy.who if (held := _granted_by(entry, actor, person))}
+        granted |= {PAIRED: paired} if paired and PAIRED in policy.who else {}
         return NOBODY.union(*granted.values()), f"`who` has {', '.join(granted) or 'no entry that fits them'}"
     if person:
         return person.capabilities or GUEST, "the `person` filter allows them"

@@ -39,6 +39,8 @@ class Checkup(ABC):
     """How to get the tokens."""
     manifest = ""
     """The description that the platform makes an app from, if it takes one."""
+    direct_room: Room | None = None
+    """Set where most people talk to the bot in private, so that setup binds those conversations too."""
 
     @abstractmethod
     def sign_in(self, token: Token, value: str) -> str:
@@ -51,6 +53,10 @@ class Checkup(ABC):
     @abstractmethod
     def invitation(self) -> str:
         """How to bring the bot into a channel."""
+
+    def pairing_link(self, code: str) -> str:
+        """As `Platform.pairing_link`. Needed with `direct_room`."""
+        return ""
 
     @abstractmethod
     def is_channel_id(self, text: str) -> bool: ...

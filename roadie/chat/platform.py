@@ -7,6 +7,7 @@ from typing import BinaryIO, Protocol
 
 from gevent.event import Event
 
+from roadie.chat.notebook import Notebook
 from roadie.chat.types import Actor, Attachment, Channel, CommandHint, Content, Form, Incoming, Interaction, Place
 from roadie.errors import RoadieError, UsageError
 from roadie.wording import count
@@ -99,14 +100,23 @@ class Listener(Protocol):
     def form(self, interaction: Interaction) -> Form | Content:
         """The form behind a button, or what to tell the actor instead. Returns at once."""
 
+    def is_answered(self, place: Place) -> bool:
+        """Whether it belongs to a project."""
+
+    def admits(self, actor: Actor, place: Place) -> bool:
+        """Whether they may write there."""
+
 
 class Platform(ABC):
     """Methods that reach the service raise `ChatError`. The others answer from memory."""
 
     id: str
     abilities: Abilities
+    has_notebook = False
+    """Whether the service is to replace `notebook` with a stored one, which it does before any other call."""
 
     def __init__(self) -> None:
+        self.notebook = Notebook()
         self.ready = Event()
         """Set from the first connection on: channels can be looked up."""
         self.trouble = "connecting"
@@ -204,6 +214,10 @@ class Platform(ABC):
         `threads` has the threads that hold a session, each with the time it was last used. May raise `PartlyRead`.
         """
         return []
+
+    def pairing_link(self, code: str) -> str:
+        """An address that sends a pairing code to the bot, if the platform has such addresses."""
+        return ""
 
     def link(self, place: Place) -> str:
         """Markdown that leads to a place."""

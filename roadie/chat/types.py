@@ -45,6 +45,8 @@ class Channel:
     """Set where the platform itself binds the channel, as the terminal does."""
     is_forum: bool = False
     """Whether it holds only threads."""
+    has_threads: bool = True
+    """Whether the bot can open threads in it. If not, the channel is its own conversation."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -97,6 +99,8 @@ class Incoming:
     """The id of the message that it answers, where the platform has such replies."""
     mentions: tuple[str, ...] = ()
     """The ids of the other people whom its text mentions."""
+    quote: str = ""
+    """The words that it answers, where the platform sends them along."""
 
     @property
     def key(self) -> str:

@@ -6,11 +6,14 @@ Usage:
   roadie pair --remove PERSON [--data-dir DIR]
 
 Prints a code. Whoever first sends it to the bot, in a channel or directly, is
-admitted to every project channel that does not set `who`. The code lasts ten
-minutes, allows each person three tries, and is replaced by the next one.
+admitted to every project channel that does not set `who`, or whose `who` has
+`paired`. The code lasts ten minutes, allows each person three tries, and is
+replaced by the next one.
 
-On Discord, the wildcard entry of the channel file also comes to cover the
-server in which the code was sent. The no-roadie role outranks pairing.
+For Telegram it also prints a link that sends the code with one tap.
+
+The wildcard entry of the channel file comes to cover the Discord server or the
+Telegram group in which the code was sent. The no-roadie role outranks pairing.
 
 Options:
   --team           Give sessions and shell, but not admin.
@@ -48,3 +51,5 @@ def run(arguments: Arguments) -> None:
     else:
         note("Send this to the bot within ten minutes, from the account to admit:")
         show(result["code"])
+        for link in result["links"]:
+            note(f"Or open this link there: {link}")

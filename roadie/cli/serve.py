@@ -15,7 +15,7 @@ The smallest channel file:
       directory: ~/code/api
 
 Options:
-  --platform LIST         Comma list of discord, slack, irc and plugins' ids, or terminal for none.
+  --platform LIST         Comma list of discord, slack, telegram, irc and plugins' ids, or terminal for none.
   --channels-config FILE  The channel file, else channels.yaml in the data directory.
   --prompt-config FILE    Sections of the system prompt to disable, replace or append.
   --context-provider CMD  A command that gives each turn context, with JSON in and out.
@@ -28,6 +28,7 @@ Environment:
   ROADIE_BOT_TOKEN             The Discord bot's token.
   ROADIE_SLACK_BOT_TOKEN       The Slack app's bot token, xoxb-…
   ROADIE_SLACK_APP_TOKEN       The Slack app's app-level token, xapp-…
+  ROADIE_TELEGRAM_BOT_TOKEN    The Telegram bot's token.
   ROADIE_IRC_URL               The IRC server and the bot's nick, as ircs://nick@host:6697.
   ROADIE_IRC_PASSWORD          The password of that nick's services account.
   ROADIE_IRC_TRUST_NICKS       With 1, a nick counts as an account. Only for a server on loopback.

@@ -1,4 +1,4 @@
-"""Connect a Discord bot or a Slack app, and bind a first project.
+"""Connect a Discord or Telegram bot or a Slack app, and bind a first project.
 
 Usage:
   roadie setup [options]
@@ -9,6 +9,9 @@ project's directory, and posts a test message there. On a terminal it asks for
 whatever the options leave open. Running it again is harmless, and is the way to
 add a second platform or to replace a token.
 
+On Telegram it also binds the private chats of paired people, and ends with a
+link that pairs you. The channel `dm` binds those chats alone.
+
 A token is never an argument, since other users can read those. It comes from
 the token file, else from its variable or the `env` file, else from a hidden
 prompt.
@@ -16,7 +19,7 @@ prompt.
 A channel file that exists is never changed: the lines to add are printed.
 
 Options:
-  --platform NAME         One of discord and slack, else the one whose token is set.
+  --platform NAME         One of discord, slack and telegram, else the one whose token is set.
   --token-file FILE       A file with the tokens, one to a line, or - for stdin.
   --channel ID            The channel to bind.
   --directory DIR         The project's directory.

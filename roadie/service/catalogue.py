@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 
 DISCORD_API_URL = "https://discord.com/api/v10"
 SLACK_API_URL = "https://slack.com/api/"
+TELEGRAM_API_URL = "https://api.telegram.org"
 DRIVERS = {
     "claude": "claude.driver:Claude",
     "codex": "codex.driver:Codex",
@@ -44,6 +45,20 @@ def _slack(settings: Settings) -> Platform:
     tokens = (settings.require("ROADIE_SLACK_BOT_TOKEN", "Slack"), settings.require("ROADIE_SLACK_APP_TOKEN", "Slack"))
     url = _url(settings, "ROADIE_SLACK_API_URL", SLACK_API_URL)
     return Slack(*tokens, url, ping_interval_s=settings.number("ROADIE_SLACK_PING_INTERVAL", 10))
+
+
+def _telegram(settings: Settings) -> Platform:
+    from roadie.chat.telegram.platform import Telegram
+
+    token = settings.require("ROADIE_TELEGRAM_BOT_TOKEN", "Telegram")
+    return Telegram(token, _url(settings, "ROADIE_TELEGRAM_API_URL", TELEGRAM_API_URL))
+
+
+def _telegram_checkup(settings: Settings) -> Checkup:
+    from roadie.chat.telegram.checkup import TelegramCheckup
+
+    is_serving = (settings.data_dir / paths.SOCKET).exists()
+    return TelegramCheckup(_url(settings, "ROADIE_TELEGRAM_API_URL", TELEGRAM_API_URL), may_poll=not is_serving)
 
 
 def _irc(settings: Settings) -> Platform:
@@ -94,6 +109,7 @@ class Entry(NamedTuple):
 PLATFORMS = {
     "discord": Entry(("ROADIE_BOT_TOKEN",), _discord, _discord_checkup),
     "slack": Entry(("ROADIE_SLACK_BOT_TOKEN", "ROADIE_SLACK_APP_TOKEN"), _slack, _slack_checkup),
+    "telegram": Entry(("ROADIE_TELEGRAM_BOT_TOKEN",), _telegram, _telegram_checkup),
     "irc": Entry(("ROADIE_IRC_URL",), _irc, _irc_checkup),
 }
 
@@ -116,6 +132,7 @@ def make_platforms(settings: Settings, brought: Mapping[str, Callable[[Settings]
     if not (names := chosen_platforms(settings)):
         raise UsageError(
             "No chat token is set. Run `roadie setup`, or set ROADIE_BOT_TOKEN for Discord, or "
+            "ROADIE_TELEGRAM_BOT_TOKEN for Telegram, or "
             "ROADIE_SLACK_BOT_TOKEN and ROADIE_SLACK_APP_TOKEN for Slack.\n"
             "To talk to the agent here instead, run `roadie chat`."
         )

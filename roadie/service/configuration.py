@@ -25,7 +25,7 @@ from roadie.store.models import Session
 
 Json = dict[str, Any]
 
-_NAME = re.compile(r"(?:([\w-]+):)?(\w[\w.-]*|(?<=irc:)[#&][^\s,:]+)(?:/([\w.-]+))?")
+_NAME = re.compile(r"(?:([\w-]+):)?(-?\w[\w.-]*|(?<=irc:)[#&][^\s,:]+)(?:/([\w.-]+))?")
 
 
 @dataclass(frozen=True)
@@ -52,7 +52,8 @@ class Unconnected:
         return {"channel": str(place), "directory": directory}
 
     def _locate(self, place: Place) -> Place:
-        return replace(place, platform=place.platform or ("discord" if place.channel.isdecimal() else "slack"))
+        likely = "discord" if place.channel.isdecimal() else "telegram" if place.channel.startswith("-") else "slack"
+        return replace(place, platform=place.platform or likely)
 
     def _channel(self, place: Place) -> Channel:
         is_direct = place.channel == DIRECT or (place.platform == "slack" and place.channel.startswith("D"))

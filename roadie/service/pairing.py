@@ -1,5 +1,6 @@
 """Admit whoever sends the code from `roadie pair`, in any place where the bot can hear them."""
 
+import contextlib
 import logging
 import time
 from functools import partial
@@ -10,6 +11,7 @@ from roadie.access.gate import Denied
 from roadie.chat.types import Incoming
 from roadie.errors import UsageError
 from roadie.plugin import Roadie
+from roadie.service import paths
 from roadie.service.control import Json, Request
 from roadie.sessions.inbox import Arrival
 from roadie.store.models import Outcome, Pairing
@@ -21,6 +23,7 @@ class Pairings:
     def __init__(self, roadie: Roadie) -> None:
         self._roadie = roadie
         self._code: Code | None = None
+        self._left_by_setup = roadie.workshop.data_dir / paths.PAIRING_CODE
         self._load()
 
     def handle(self, request: Request) -> Json | list[Json]:
@@ -31,16 +34,25 @@ class Pairings:
         if request.arguments.get("list"):
             return list(map(_describe, self._load()))
         self._code = Code(time.time(), makes_admin=not request.arguments.get("team"))
-        return {"code": self._code.text, "expires_in_s": LIFE_S}
+        self._left_by_setup.unlink(missing_ok=True)
+        links = [platform.pairing_link(self._code.text) for platform in self._roadie.platforms.values()]
+        return {"code": self._code.text, "expires_in_s": LIFE_S, "links": list(filter(None, links))}
 
     def hear(self, incoming: Incoming) -> bool:
         """Returns whether the message was a code, which is never a prompt."""
         if not (attempt := typed_code(incoming.text)) or incoming.actor.is_bot:
             return False
+        self._take_code_of_setup()
         is_known = self._roadie.gate.admits(incoming.actor, incoming.place)
         if self._roadie.database.run(partial(self._judge, incoming, attempt, is_known)):
             log.info("paired %s (%s)", incoming.actor.name, incoming.actor.person)
         return True
+
+    def _take_code_of_setup(self) -> None:
+        with contextlib.suppress(OSError, ValueError):
+            code = Code(self._left_by_setup.stat().st_mtime, makes_admin=True, text=self._left_by_setup.read_text())
+            self._left_by_setup.unlink()
+            self._code = code
 
     def _judge(self, incoming: Incoming, attempt: str, is_known: bool) -> bool:
         roadie, actor, place, code = self._roadie, incoming.actor, incoming.place, self._code
@@ -48,7 +60,7 @@ class Pairings:
         if roadie.workshop.inbox.earlier_copy(arrival):
             return False
         roadie.workshop.inbox.note(arrival, Outcome.COMPLETED)
-        if not (code and code.is_open_to(actor.person, time.time())):
+        if not (code and code.is_open_to(actor.person, incoming.sent_at)):
             if is_known:  # A stranger cannot make the bot talk without end.
                 self._say(incoming, "⚠️ That code has expired or been used. Run `roadie pair` for a new one.")
             return False

@@ -60,6 +60,7 @@ from roadie.sessions.inbox import Inbox
 from roadie.sessions.requests import Requests
 from roadie.sessions.tokens import TurnTokens
 from roadie.store.database import Database
+from roadie.store.notebooks import StoredNotebook
 from roadie.store.vault import Vault
 
 log = logging.getLogger(__name__)
@@ -177,6 +178,9 @@ class Service:
         settings = self._settings
         database = Database(settings.data_dir / paths.DATABASE, self.fail)
         undo.callback(database.close)
+        for platform in platforms:
+            if platform.has_notebook:
+                platform.notebook = StoredNotebook(database, platform.id)
         terminal = Terminal()
         by_id = {platform.id: platform for platform in (*platforms, terminal)}
         outbox = Outbox(database, by_id, self._redact)

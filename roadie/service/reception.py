@@ -13,7 +13,7 @@ from roadie import limits
 from roadie.access.gate import Denied, Grant, Unverified
 from roadie.access.policy import Policy
 from roadie.chat.platform import Platform
-from roadie.chat.types import Content, Form, Incoming, Interaction, Place
+from roadie.chat.types import Actor, Content, Form, Incoming, Interaction, Place
 from roadie.commands._parsing import censored, parse
 from roadie.errors import RoadieError
 from roadie.plugin import Call, Roadie
@@ -67,6 +67,16 @@ class Reception:
 
     def form(self, interaction: Interaction) -> Form | Content:
         return calls.form(self._roadie, interaction)
+
+    def is_answered(self, place: Place) -> bool:
+        return self._roadie.gate.policy_or_files(place) is not None
+
+    def admits(self, actor: Actor, place: Place) -> bool:
+        gate = self._roadie.gate
+        try:
+            return bool(gate.check(actor, gate.conversation(place, gate.policy(place))))
+        except RoadieError:
+            return False
 
     def _watch_new_channels(self, _: object) -> None:
         self._attend()
@@ -155,13 +165,18 @@ class Reception:
         elif obstacle := self._obstacle(incoming):
             self._roadie.sessions.decline(arrival, "" if incoming.actor.is_bot else obstacle)
         elif not typed:
-            self._roadie.sessions.submit(Submission(arrival, grant))
+            self._roadie.sessions.submit(Submission(self._with_quote(arrival, incoming.quote), grant))
         elif stored := self._roadie.database.run(partial(self._inbox.begin_command, arrival)):
             command, argument = typed
             call = Call(self._roadie, arrival.actor, arrival.origin, argument, files=arrival.files)
             call = replace(call, chat_id=incoming.id, reply_to=incoming.reply_to, mentions=incoming.mentions)
             return partial(calls.typed, stored, command, call)
         return None
+
+    def _with_quote(self, arrival: Arrival, quote: str) -> Arrival:
+        lines = censored(well_formed(quote), self._roadie.commands.get).splitlines()
+        quoted = "".join(f"\n> {line}" for line in lines)
+        return replace(arrival, text=f"{arrival.text}\n\n[In reply to]{quoted}".lstrip()) if quoted else arrival
 
     def _keep_as_context(self, arrival: Arrival, grant: Grant) -> None:
         """Its files are fetched first, so that the next prompt finds them. Nobody asked, so only the agent is told."""

@@ -6,6 +6,7 @@ import json
 import os
 import secrets
 import sys
+import time
 from pathlib import Path
 from textwrap import indent
 from typing import TYPE_CHECKING
@@ -13,7 +14,9 @@ from typing import TYPE_CHECKING
 import yaml
 
 from roadie.access import channel_file
-from roadie.access.policy import Policies
+from roadie.access.codes import Code
+from roadie.access.people import PAIRED
+from roadie.access.policy import DIRECT, Policies
 from roadie.chat.checkup import Checkup, Room
 from roadie.chat.platform import ChatError
 from roadie.chat.types import Channel, Content, Place
@@ -34,6 +37,11 @@ CLOSING = """
 Start Roadie with `roadie` (or `roadie restart`, if it is running), then write in the channel.
 It answers owners and admins. To let someone else in, have them send the code from `roadie pair`.
 `roadie doctor` checks all of this again."""
+CLOSING_WITH_LINK = """
+Open this link within ten minutes and press Start. It pairs whoever does so first, as an admin:
+{link}
+Start Roadie with `roadie` (or `roadie restart`, if it is running), then write to the bot.
+It answers only those who are paired or named. `roadie pair` makes another link, and `roadie doctor` checks all this."""
 
 
 class Setup:
@@ -65,15 +73,29 @@ class Setup:
         except ChatError as error:
             self._report(chat.of_error(self._platform, error))
             return 1
-        model = self._bind(room, directory, policies) if room else ""
+        model = ""
+        if room and room == checkup.direct_room:
+            model = self._bind_direct(directory, policies)
+        elif room:
+            model = self._bind(room, directory, policies, with_direct=bool(checkup.direct_room))
         self._prepare_agent(model)
         if room and room.takes_posts:
             self._post_test(room)
         if self._has_failed:
             say("\nCure what failed, then run `roadie setup` again.")
         elif room:
-            say(f"\nFirst edit {path} as shown above.{CLOSING}" if self._awaits_edit else CLOSING)
+            closing = self._closing(checkup)
+            say(f"\nFirst edit {path} as shown above.{closing}" if self._awaits_edit else closing)
         return int(self._has_failed)
+
+    def _closing(self, checkup: Checkup) -> str:
+        """The code is left in a file, where the service finds it whether or not it is running yet."""
+        code = Code(time.time(), makes_admin=True).text
+        if not (link := checkup.pairing_link(code)):
+            return CLOSING
+        (file := self._settings.data_dir / paths.PAIRING_CODE).touch(0o600)
+        file.write_text(code)
+        return CLOSING_WITH_LINK.format(link=link)
 
     def _choose_platform(self) -> str:
         names = catalogue.PLATFORMS
@@ -101,6 +123,8 @@ class Setup:
 
     def _choose_room(self, checkup: Checkup) -> Room | None:
         answer, offered = self._arguments["--channel"] or "", list[Room]()
+        if not answer and checkup.direct_room and self._arguments["--directory"] and not self._may_ask:
+            answer = checkup.direct_room.id
         while True:
             if answer:
                 room = self._find_room(checkup, answer, offered)
@@ -122,13 +146,28 @@ class Setup:
     def _find_room(self, checkup: Checkup, answer: str, offered: list[Room]) -> Room:
         numbered = {str(number): room.id for number, room in enumerate(offered, 1)}
         channel_id = numbered.get(answer) or answer.strip().lower().removeprefix(f"{self._platform}:").upper()
+        if checkup.direct_room and channel_id.lower() == checkup.direct_room.id:
+            return checkup.direct_room
         if offered:
             checkup.rooms()  # Permissions may have been changed while the question stood.
         if checkup.is_channel_id(channel_id):
             return checkup.room(channel_id)
         return Room(answer, answer, problem="that is not a channel's id", cure="Take one from the list.")
 
-    def _bind(self, room: Room, directory: str, policies: Policies | None) -> str:
+    def _bind_direct(self, directory: str, policies: Policies | None) -> str:
+        if not (policies and policies.dm):
+            self._add({DIRECT: {"directory": directory or self._ask_directory(), "who": [PAIRED]}}, policies)
+            return ""
+        bound = policies.dm.get("directory")
+        if bound and directory in ("", bound) and PAIRED in policies.dm.get("who", ()):
+            self._report(ok("project", f"private chats are already bound to {bound}"))
+        else:
+            cure = f"Give it the project's `directory`, and add `{PAIRED}` to its `who`."
+            self._report(warning("project", f"{self._settings.channel_file} already has a `{DIRECT}` entry", cure))
+            self._awaits_edit = True
+        return str(policies.dm.get("model", ""))
+
+    def _bind(self, room: Room, directory: str, policies: Policies | None, with_direct: bool) -> str:
         """Returns the model that the channel file names for the channel, if any."""
         path, place = self._settings.channel_file, Place(self._platform, room.id)
         policy = policies and policies.resolve(place, Channel(room.id, room.category), wildcard_applies=False)
@@ -141,19 +180,32 @@ class Setup:
             cure = f"To bind it anew, give that entry {wanted} and no `respond: never`."
             self._report(warning("project", f"{path} already has an entry for {room.id}", cure))
             return policy.model if policy else ""
-        entry = {f"{self._platform}:{room.id}": {"directory": directory or self._ask_directory()}}
+        directory = directory or self._ask_directory()
+        document: dict[str, object] = {"channels": {f"{self._platform}:{room.id}": {"directory": directory}}}
+        if with_direct and not (policies and policies.dm):
+            document[DIRECT] = {"directory": directory, "who": [PAIRED]}
+        self._add(document, policies)
+        return ""
+
+    def _add(self, document: dict[str, object], policies: Policies | None) -> None:
+        """Make the channel file, or print what to add to the one that exists."""
+        path = self._settings.channel_file
         if policies:
-            self._report(warning("project", f"{path} exists, and is left as it is", "Add this to its `channels`:"))
-            show(indent(_render(entry, path).strip().removeprefix("{\n").removesuffix("\n}"), "  "))
-            return ""
+            self._awaits_edit = True
+            for key, value in document.items():
+                is_nested = key == "channels"
+                cure = "Add this to its `channels`:" if is_nested else "Add this at its top level:"
+                self._report(warning("project", f"{path} exists, and is left as it is", cure))
+                lines = _render(value if is_nested else {key: value}, path).strip()
+                show(indent(lines.removeprefix("{\n").removesuffix("\n}"), "  " * is_nested))
+            return
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
             with path.open("x", encoding="utf-8") as file:
-                file.write(_render({"channels": entry}, path))
+                file.write(_render(document, path))
         except OSError as error:
             raise RoadieError(f"Cannot write {path}: {error.strerror}.") from None
         self._report(ok("project", f"bound in {path}"))
-        return ""
 
     def _ask_directory(self) -> str:
         if not self._may_ask:

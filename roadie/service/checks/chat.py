@@ -34,7 +34,8 @@ def check(settings: Settings, platform: str, policies: Policies) -> Iterator[Fin
             if f"{platform}:{name}" in policies.channels and not checkup.is_channel_id(name):
                 cure = "Unless it is a thread's, correct it in the channel file."
                 yield warning(f"{platform} channel", f"{name} is not a channel's id", cure)
-        if not channel_ids and not {"*", f"{platform}:*"} & policies.channels.keys():
+        is_direct_bound = checkup.direct_room and policies.dm.get("directory") and policies.dm.get("who")
+        if not (channel_ids or is_direct_bound) and not {"*", f"{platform}:*"} & policies.channels.keys():
             cure = f"Run `roadie setup --platform {platform}`."
             yield failed(f"{platform} channel", "none is bound to a project, so nothing is answered", cure)
     except UsageError as error:

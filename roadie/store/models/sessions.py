@@ -11,7 +11,7 @@ from peewee import (
     TextField,
 )
 
-from roadie.store.models.base import ActorField, ContentField, FilesField, PlacedRow, Row, TextsField
+from roadie.store.models.base import ActorField, ContentField, FilesField, MappingField, PlacedRow, Row, TextsField
 
 
 class Session(PlacedRow):
@@ -237,6 +237,18 @@ class Cursor(Row):
 
     class Meta:
         indexes = ((("platform", "channel"), True),)
+
+
+class Page(Row):
+    """A page of a platform's notebook."""
+
+    platform = TextField()
+    key = TextField()
+    content = MappingField()
+    expires_at = FloatField()
+
+    class Meta:
+        indexes = ((("platform", "key"), True),)
 
 
 class Choice(Row):

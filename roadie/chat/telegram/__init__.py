@@ -1,0 +1,1 @@
+"""Telegram, over the Bot API with long polling."""

@@ -1,0 +1,90 @@
+"""Set up and check a Telegram bot."""
+
+import contextlib
+
+from roadie.chat.checkup import Checkup, Room, Token
+from roadie.chat.platform import Forbidden, Refused
+from roadie.chat.telegram.api import TOKEN_VARIABLE, Api, Conflict, Json, Migrated
+from roadie.chat.telegram.chats import GROUP_ID
+from roadie.findings import Finding, failed, ok, warning
+
+PRIVACY_CURE = (
+    "Make the bot an administrator of the group. Or send /setprivacy to @BotFather, choose Disable, "
+    "and then remove the bot from the group and add it again."
+)
+WEBHOOK_CURE = (
+    "If nothing else uses this bot, remove it by opening https://api.telegram.org/bot<token>/deleteWebhook. "
+    "Otherwise make a second bot."
+)
+
+
+def start_link(username: str, code: str) -> str:
+    return f"https://t.me/{username}?start={code}"
+
+
+class TelegramCheckup(Checkup):
+    tokens = (Token(TOKEN_VARIABLE, "Bot token"),)
+    preparation = """\
+To make a Telegram bot:
+  1. Open https://t.me/BotFather, send /newbot and answer its two questions.
+  2. Copy the token from its reply."""
+    direct_room = Room("dm", "your private chat with the bot", takes_posts=False)
+
+    def __init__(self, api_url: str, may_poll: bool) -> None:
+        """A poll would end that of a running service."""
+        self._api_url = api_url
+        self._may_poll = may_poll
+        self._api: Api
+        self._me: Json = {}
+
+    def sign_in(self, token: Token, value: str) -> str:
+        self._api = Api(value, self._api_url)
+        self._me = self._api.identify()
+        return f"the bot @{self._me['username']}"
+
+    def application(self) -> list[Finding]:
+        webhook = ok("telegram webhook", "none is set")
+        if self._api.ask("getWebhookInfo").get("url"):  # Its address may hold a secret.
+            webhook = failed("telegram webhook", "one is set, so Telegram gives Roadie no messages", WEBHOOK_CURE)
+        if self._me.get("can_read_all_group_messages"):
+            return [webhook, ok("telegram privacy mode", "off: the bot hears everything in its groups")]
+        detail = "on: in a group that it does not administer, the bot hears only its commands and replies to it"
+        return [webhook, warning("telegram privacy mode", detail, f"Private chats work as they are. {PRIVACY_CURE}")]
+
+    def invitation(self) -> str:
+        link = f"https://t.me/{self._me['username']}?startgroup&admin=manage_topics"
+        return f"A private chat needs nothing more. To add the bot to a group, open {link}"
+
+    def pairing_link(self, code: str) -> str:
+        return start_link(self._me["username"], code)
+
+    def is_channel_id(self, text: str) -> bool:
+        return bool(GROUP_ID.fullmatch(text))
+
+    def rooms(self) -> list[Room]:
+        """Telegram lists no chats, but the updates that wait name some. Without an offset, none is used up."""
+        updates: list[Json] = []
+        with contextlib.suppress(Conflict):
+            updates = self._api.call("getUpdates") if self._may_poll else []
+        events = (update.get("message") or update.get("my_chat_member") for update in updates)
+        ids = dict.fromkeys(str(event["chat"]["id"]) for event in events if event)
+        groups = {room.id: room for room in map(self.room, filter(self.is_channel_id, ids)) if not room.problem}
+        return [self.direct_room, *groups.values()]
+
+    def room(self, channel_id: str) -> Room:
+        try:
+            chat = self._api.call("getChat", chat_id=int(channel_id))
+            status = self._api.ask("getChatMember", chat_id=chat["id"], user_id=self._me["id"])
+        except Migrated as moved:
+            return self.room(str(moved.chat_id))
+        except (Forbidden, Refused) as error:
+            cure = f"Check the id. {self.invitation()}"
+            return Room(channel_id, channel_id, problem=f"the bot cannot see this group: {error}", cure=cure)
+        name = chat.get("title", channel_id)
+        if chat["type"] == "channel":
+            return Room(channel_id, name, problem="a broadcast channel is not answered", cure="Choose a group.")
+        if status["status"] in ("left", "kicked") or status.get("can_send_messages") is False:
+            return Room(channel_id, name, problem="the bot may not write here", cure=self.invitation())
+        if chat.get("is_forum") and not status.get("can_manage_topics"):
+            name += ", where General is one session until the bot may manage topics"
+        return Room(channel_id, name)

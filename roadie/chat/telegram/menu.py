@@ -1,0 +1,40 @@
+"""The command menu. Its names have no hyphens, so `/context_usage` stands for `context-usage`."""
+
+import re
+from collections.abc import Sequence
+
+from roadie.chat.telegram.api import Api, Json
+from roadie.chat.types import CommandHint
+from roadie.wording import one_line
+
+MOST_COMMANDS = 100
+
+
+class CommandMenu:
+    def __init__(self, api: Api) -> None:
+        self.own: Sequence[CommandHint] = ()
+        self._api = api
+        self._offered: dict[int | None, Sequence[CommandHint]] = {}
+        self._published: dict[int | None, list[Json]] = {}
+
+    def offer(self, chat_id: int, commands: Sequence[CommandHint]) -> None:
+        self._offered[chat_id] = commands
+
+    def publish(self, chat_id: int | None = None) -> None:
+        """A chat's own list hides the general one, so it has to repeat it."""
+        hints = list(self._hints(chat_id).items())[:MOST_COMMANDS] if self._offered.get(chat_id, True) else []
+        commands = [{"command": name, "description": one_line(it.summary, 128) or name} for name, it in hints]
+        if commands != self._published.get(chat_id):
+            scope = chat_id and {"type": "chat", "chat_id": chat_id}
+            self._api.ask("setMyCommands", commands=commands, scope=scope)
+            self._published[chat_id] = commands
+
+    def real_name(self, chat_id: int, name: str) -> str:
+        return hint.name if (hint := self._hints(chat_id).get(name.lower())) else name
+
+    def _hints(self, chat_id: int | None) -> dict[str, CommandHint]:
+        hints: dict[str, CommandHint] = {}
+        for hint in (*self.own, *self._offered.get(chat_id, ())):
+            if re.fullmatch(r"[a-z0-9_]{1,32}", name := hint.name.replace("-", "_")):
+                hints.setdefault(name, hint)
+        return hints

@@ -1,0 +1,39 @@
+"""Who has written. Everyone is a plain member: running a group, which anyone can make, gives no rights here."""
+
+from collections import OrderedDict
+
+from roadie.chat.telegram.api import PLATFORM, Json
+from roadie.chat.types import Actor
+
+MOST_REMEMBERED = 5000
+
+
+class People:
+    def __init__(self) -> None:
+        self._recent: OrderedDict[str, Json] = OrderedDict()
+
+    def actor(self, user: Json) -> Actor:
+        self._recent.pop(user_id := str(user["id"]), None)
+        self._recent[user_id] = user
+        if len(self._recent) > MOST_REMEMBERED:
+            self._recent.popitem(last=False)
+        return Actor(PLATFORM, user_id, self.name(user_id), is_bot=user.get("is_bot", False))
+
+    def author(self, message: Json) -> Actor:
+        """Nobody can tell who writes in the name of a chat, and `from` is a placeholder. It counts as a bot."""
+        if "sender_chat" in message or "from" not in message:
+            chat = message.get("sender_chat", message["chat"])
+            return Actor(PLATFORM, str(chat["id"]), chat.get("title", "anonymous"), is_bot=True)
+        return self.actor(message["from"])
+
+    def name(self, user_id: str) -> str:
+        user = self._recent.get(user_id, {})
+        return " ".join(filter(None, [user.get("first_name"), user.get("last_name")])) or user_id
+
+    def by_username(self, username: str) -> str:
+        """The Bot API cannot look one up, so only those who have written lately are found."""
+        recent = reversed(self._recent.items())
+        return next((user_id for user_id, it in recent if it.get("username", "").lower() == username.lower()), "")
+
+    def knows(self, user_id: str) -> bool:
+        return user_id in self._recent

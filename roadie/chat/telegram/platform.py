@@ -1,0 +1,188 @@
+"""Telegram behind the `Platform` interface. It cannot find a post again, so one of unknown outcome is repeated."""
+
+import contextlib
+import logging
+from collections.abc import Collection, Sequence
+from functools import cached_property, partial
+from typing import BinaryIO
+
+from roadie.chat.lanes import Lanes
+from roadie.chat.platform import Abilities, ChatError, Forbidden, Listener, MessageGone, Platform, Refused
+from roadie.chat.socket import Backoff
+from roadie.chat.telegram import markup
+from roadie.chat.telegram.api import DOWNLOAD_BYTES, PLATFORM, AlreadySo, Api, Migrated
+from roadie.chat.telegram.chats import GROUP_ID, TITLE_LENGTH, USER_ID, Chats
+from roadie.chat.telegram.checkup import start_link
+from roadie.chat.telegram.clicks import Clicks
+from roadie.chat.telegram.forms import Forms
+from roadie.chat.telegram.inbound import Reader
+from roadie.chat.telegram.keyboards import Keyboards
+from roadie.chat.telegram.menu import CommandMenu
+from roadie.chat.telegram.outbound import TEXT_LIMIT, Writer
+from roadie.chat.telegram.people import People
+from roadie.chat.telegram.polling import Poller
+from roadie.chat.telegram.updates import Updates
+from roadie.chat.types import Actor, Attachment, Channel, CommandHint, Content, Place
+from roadie.errors import UsageError
+from roadie.wording import one_line
+
+log = logging.getLogger(__name__)
+
+WAITING = "👀"  # ⏳ is not among Telegram's reactions.
+
+
+class Telegram(Platform):
+    id = PLATFORM
+    # A group takes 20 messages a minute, edits and all topics included. Progress uses 12, whichever chats it is in.
+    abilities = Abilities(
+        text_limit=TEXT_LIMIT, measure=markup.length, progress_per_s=0.2, progress_burst=4, upload_bytes=50_000_000
+    )
+    has_notebook = True
+
+    def __init__(self, token: str, api_url: str) -> None:
+        super().__init__()
+        self._api = Api(token, api_url)
+        self._people = People()
+        self._menu = CommandMenu(self._api)
+        self._lanes = Lanes()
+        self._username = ""
+        self._asked_about: set[str] = set()
+
+    @cached_property
+    def _chats(self) -> Chats:
+        return Chats(self._api, self.notebook)
+
+    @cached_property
+    def _keyboards(self) -> Keyboards:
+        return Keyboards(self.notebook)
+
+    @cached_property
+    def _writer(self) -> Writer:
+        return Writer(self._api, self._chats, self._people, self._keyboards)
+
+    def run(self, listener: Listener, commands: Sequence[CommandHint]) -> None:
+        reader = Reader(self._chats, self._people, self._menu)
+        forms = Forms(self._api, self._writer, self.notebook, listener.click)
+        clicks = Clicks(self._api, self._chats, self._people, self._keyboards, self._writer, forms)
+        updates = Updates(listener, self._lanes, self._chats, reader, clicks, forms)
+        self._menu.own = commands
+        try:
+            self._identify()
+            reader.username, self.trouble = self._username, ""
+            listener.connected(self)
+            self.ready.set()
+            self._lanes.run("menu", self._menu.publish)
+            Poller(self._api, updates.take, partial(setattr, self, "trouble")).run()
+        finally:
+            self._lanes.close()
+
+    def channel(self, channel_id: str) -> Channel:
+        if not (GROUP_ID.fullmatch(channel_id) or USER_ID.fullmatch(channel_id)):
+            return Channel(channel_id, server=channel_id, has_threads=False)
+        return self._chats.channel(channel_id)
+
+    def channels(self, named: Collection[str]) -> list[Channel]:
+        """Telegram lists no chats. A group that is new to us is looked up now, so that its first message need not wait."""
+        groups = list(filter(GROUP_ID.fullmatch, named))
+        for name in groups:
+            if self._username and name not in self._asked_about and not self._chats.is_known(name):
+                self._asked_about.add(name)
+                self._lanes.run(f"{name}/", partial(self.look_up, name))
+        return [self.channel(name) for name in named if name in groups or self._people.knows(name)]
+
+    def look_up(self, channel_id: str) -> None:
+        """Messages must not wait for this: what was last known will do, and an update corrects it."""
+        if self._chats.is_known(channel_id):
+            self._lanes.run("look-ups", partial(self._chats.look_up, channel_id))
+        else:
+            with contextlib.suppress(Forbidden):
+                self._chats.look_up(channel_id)
+
+    def server_channels(self, server: str) -> Collection[str]:
+        return {server, self.channel(server).category} - {""}
+
+    def member(self, place: Place, user_id: str) -> Actor:
+        if not USER_ID.fullmatch(user_id):
+            raise Refused("a Telegram user's id is a number")
+        if self.channel(place.channel).is_direct:
+            return Actor(self.id, user_id, self._people.name(user_id))
+        found = self._api.ask("getChatMember", chat_id=self._chats.wire(place.channel), user_id=int(user_id))
+        if found["status"] in ("left", "kicked") or found.get("is_member") is False:
+            raise Refused("they are not in this group")
+        return self._people.actor(found["user"])
+
+    def post(self, place: Place, key: str, content: Content) -> str:
+        return self._writer.post(place, content)
+
+    def edit(self, place: Place, message_id: str, content: Content) -> None:
+        self._writer.edit(place, message_id, content)
+
+    def delete(self, place: Place, message_id: str) -> None:
+        with contextlib.suppress(Migrated):
+            self._api.call("deleteMessage", **self._writer.locate(place, message_id))
+
+    def thread_from(self, place: Place, message_id: str) -> Place:
+        return self._chats.thread_from(place, message_id)
+
+    def new_thread(self, place: Place) -> Place:
+        if not self.channel(place.channel).has_threads:
+            raise UsageError("I cannot open topics here, so this chat has one session at a time. `new` starts another.")
+        return place.parent
+
+    def open_direct(self, user_id: str) -> Place:
+        """Raises `Forbidden` until they have pressed Start."""
+        return Place(self.id, str(self._api.ask("getChat", chat_id=self._chats.wire(user_id))["id"]))
+
+    def open_thread(self, place: Place, title: str) -> None:
+        self._chats.open_topic(place, title)
+
+    def rename(self, place: Place, old_title: str, title: str) -> None:
+        if self._chats.may_rename(place):
+            with contextlib.suppress(AlreadySo):
+                self._api.call("editForumTopic", name=one_line(title, TITLE_LENGTH), **self._chats.address(place))
+
+    def archive(self, place: Place) -> None:
+        if self._chats.own_topic(place):
+            with contextlib.suppress(AlreadySo):
+                self._api.call("closeForumTopic", **self._chats.address(place))
+
+    def fetch(self, attachment: Attachment, file: BinaryIO) -> None:
+        if attachment.size > DOWNLOAD_BYTES:
+            raise Refused(f"Telegram lets a bot download at most {DOWNLOAD_BYTES >> 20} MB")
+        self._api.download(attachment.source, file)
+
+    def offer(self, server: str, commands: Sequence[CommandHint]) -> None:
+        self._menu.offer(chat_id := self._chats.wire(server), commands)
+        self._lanes.run("menu", partial(self._menu.publish, chat_id))
+
+    def mark(self, place: Place, message_id: str, waiting: bool) -> None:
+        reaction = [{"type": "emoji", "emoji": WAITING}] if waiting else []
+        with contextlib.suppress(Refused, MessageGone, Migrated):  # A group may allow other reactions, or none.
+            self._api.call("setMessageReaction", reaction=reaction, **self._writer.locate(place, message_id))
+
+    def show_typing(self, place: Place) -> None:
+        if self._chats.topic(place) or not place.real_thread:
+            self._api.call("sendChatAction", action="typing", **self._chats.address(place))
+
+    def link(self, place: Place) -> str:
+        chat_id = str(self._chats.wire(place.channel))
+        if not chat_id.startswith("-100") or len(chat_id) < 14:  # Only a supergroup has an address.
+            return "that chat"
+        if place.real_thread and not self._chats.topic(place):
+            return "a new topic"
+        label = "this topic" if place.real_thread else "here"
+        return f"[{label}](https://t.me/c/{chat_id[4:]}/{self._chats.topic(place) or 1})"
+
+    def pairing_link(self, code: str) -> str:
+        return self._username and start_link(self._username, code)
+
+    def _identify(self) -> None:
+        backoff = Backoff()
+        while not self._username:
+            try:
+                me = self._api.identify()
+                self._chats.bot_id, self._username = me["id"], me["username"]
+            except ChatError as error:
+                log.warning("Telegram: %s; trying again", error)
+                self.trouble = str(error)
+                backoff.pause()

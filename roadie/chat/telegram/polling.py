@@ -1,0 +1,85 @@
+"""Long polling. Asking for later updates makes Telegram forget the earlier ones, so only stored ones are passed.
+
+No offset is kept across a restart: what was not confirmed comes again, and the inbox knows which of it is new.
+"""
+
+import logging
+import math
+import time
+from collections.abc import Callable
+from functools import partial
+
+import gevent
+from gevent.event import Event
+
+from roadie.chat.platform import ChatError, Throttled
+from roadie.chat.socket import Backoff
+from roadie.chat.telegram.api import TOKEN_CURE, Api, BadToken, Conflict, Json
+
+log = logging.getLogger(__name__)
+
+KINDS = ("message", "callback_query", "my_chat_member")
+POLL_S = 15  # Less than the time after which an HTTP request is given up.
+STORING_S = 0.2
+"""How long an update that is not stored yet keeps later ones from being fetched."""
+CONFLICT_PAUSE_S = 2
+RIVAL_REMEMBERED_S = 60
+RIVAL = "another program polls with this bot's token and takes some of its messages; stop it, or make a second bot"
+WEBHOOK = "a webhook is set, so Telegram sends this bot's messages there; `roadie doctor` says how to remove it"
+
+
+class Poller:
+    def __init__(
+        self, api: Api, on_update: Callable[[Json, Callable[[], None]], None], on_trouble: Callable[[str], None]
+    ) -> None:
+        """`on_update` calls its second argument once the update may be forgotten."""
+        self._api = api
+        self._on_update = on_update
+        self._on_trouble = on_trouble
+        self._unconfirmed: set[int] = set()
+        self._unstored: set[int] = set()
+        self._all_stored = Event()
+        self._rival_at = -math.inf
+
+    def run(self) -> None:
+        backoff = Backoff()
+        while True:
+            try:
+                self._poll(0 if backoff.failures else POLL_S)
+            except Throttled as throttled:
+                gevent.sleep(throttled.wait_s)
+            except ChatError as error:
+                self._report(error)
+                gevent.sleep(CONFLICT_PAUSE_S if isinstance(error, Conflict) else 0)
+                backoff.pause()
+            else:
+                backoff.failures = 0
+                # Two pollers take turns, so one success says little.
+                self._on_trouble(RIVAL if time.monotonic() < self._rival_at + RIVAL_REMEMBERED_S else "")
+
+    def _poll(self, timeout_s: int) -> None:
+        # With nothing to confirm there is no offset: after a quiet week, the next id may be lower than the last.
+        offset = min(self._unstored, default=max(self._unconfirmed) + 1) if self._unconfirmed else None
+        updates = self._api.call("getUpdates", offset=offset, timeout=timeout_s, allowed_updates=KINDS)
+        known, self._unconfirmed = self._unconfirmed, {update["update_id"] for update in updates}
+        for update in updates:
+            if update["update_id"] not in known:
+                self._unstored.add(update["update_id"])
+                self._on_update(update, partial(self._stored, update["update_id"]))
+        if self._unstored:
+            self._all_stored.clear()
+            self._all_stored.wait(STORING_S)
+
+    def _stored(self, update_id: int) -> None:
+        self._unstored.discard(update_id)
+        if not self._unstored:
+            self._all_stored.set()
+
+    def _report(self, error: ChatError) -> None:
+        trouble = f"{error}. {TOKEN_CURE}" if isinstance(error, BadToken) else str(error)
+        if isinstance(error, Conflict) and "webhook" in trouble.lower():
+            trouble = WEBHOOK
+        elif isinstance(error, Conflict):
+            trouble, self._rival_at = RIVAL, time.monotonic()
+        log.warning("Telegram: %s", trouble)
+        self._on_trouble(trouble)

@@ -1,0 +1,110 @@
+"""Take each update to where it belongs: in order within a chat's topic, and side by side across them."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import partial
+
+import gevent
+
+from roadie.chat.lanes import Lanes
+from roadie.chat.platform import Listener, Throttled, Unavailable
+from roadie.chat.socket import Backoff
+from roadie.chat.telegram.api import PLATFORM, Json
+from roadie.chat.telegram.chats import Chats
+from roadie.chat.telegram.clicks import Clicks
+from roadie.chat.telegram.forms import Forms
+from roadie.chat.telegram.inbound import Reader, written
+from roadie.chat.types import Place
+
+ALBUM_QUIET_S = 1.0
+GIVE_UP_AFTER_S = 30
+
+
+@dataclass
+class _Parcel:
+    """A message, or the messages of an album, which has no end marker."""
+
+    messages: list[Json] = field(default_factory=list)
+    receipts: list[Callable[[], None]] = field(default_factory=list)
+    complete_at: float = 0
+
+    def acknowledge(self) -> None:
+        for receipt in self.receipts:
+            receipt()
+
+
+class Updates:
+    def __init__(
+        self, listener: Listener, lanes: Lanes, chats: Chats, reader: Reader, clicks: Clicks, forms: Forms
+    ) -> None:
+        self._listener = listener
+        self._lanes = lanes
+        self._chats = chats
+        self._reader = reader
+        self._clicks = clicks
+        self._forms = forms
+        self._albums: dict[tuple[int, str], _Parcel] = {}
+
+    def take(self, update: Json, acknowledge: Callable[[], None]) -> None:
+        if message := update.get("message"):
+            self._follow_migration(message)
+            self._queue(message, acknowledge)
+            return
+        if query := update.get("callback_query"):
+            lane = f"click/{query['from']['id']}/{query.get('message', {}).get('message_id')}"
+            self._lanes.run(lane, partial(self._clicks.deliver, self._listener, query))
+        elif (change := update.get("my_chat_member")) and change["chat"]["type"] != "private":
+            self._chats.notice(change["chat"], change["new_chat_member"])
+        acknowledge()
+
+    def _follow_migration(self, message: Json) -> None:
+        """Before anything later is read. A group that is no project's has no use for its old id."""
+        chat_id = message["chat"]["id"]
+        old, new = message.get("migrate_from_chat_id", chat_id), message.get("migrate_to_chat_id", chat_id)
+        if old != new and self._listener.is_answered(Place(PLATFORM, str(old))):
+            self._chats.migrate(old, new)
+
+    def _queue(self, message: Json, acknowledge: Callable[[], None]) -> None:
+        chat_id, parcel = message["chat"]["id"], _Parcel()
+        if album := message.get("media_group_id"):
+            parcel = self._albums.setdefault((chat_id, album), parcel)
+            parcel.complete_at = time.monotonic() + ALBUM_QUIET_S
+        parcel.messages.append(message)
+        parcel.receipts.append(acknowledge)
+        if len(parcel.messages) == 1:
+            topic = message["message_thread_id"] if chat_id < 0 and message.get("is_topic_message") else ""
+            self._lanes.run(f"{self._chats.name(chat_id)}/{topic}", partial(self._deliver, parcel))
+
+    def _deliver(self, parcel: _Parcel) -> None:
+        first = parcel.messages[0]
+        while (wait_s := parcel.complete_at - time.monotonic()) > 0:
+            gevent.sleep(wait_s)
+        self._albums.pop((first["chat"]["id"], first.get("media_group_id", "")), None)
+        try:
+            self._read(parcel)
+        except Exception:
+            # If the disk has failed, Roadie has stopped by then. Any other fault must not block every later update.
+            gevent.spawn_later(GIVE_UP_AFTER_S, parcel.acknowledge)
+            raise
+        parcel.acknowledge()
+
+    def _read(self, parcel: _Parcel) -> None:
+        first = parcel.messages[0]
+        if first.get("from", {}).get("id") == self._chats.bot_id:
+            return
+        if not (is_private := first["chat"]["type"] == "private"):
+            self._notice(first["chat"])
+        if "name" in first.get("forum_topic_edited", {}):
+            self._chats.note_renaming(self._chats.place_of(first))
+        incoming = self._reader.incoming(parcel.messages)
+        if incoming and not (is_private and self._forms.take(incoming, written(first), parcel.acknowledge)):
+            self._listener.message(incoming, parcel.acknowledge)
+
+    def _notice(self, chat: Json) -> None:
+        backoff = Backoff()
+        while True:
+            try:
+                return self._chats.notice(chat)
+            except (Throttled, Unavailable):  # Whether topics can be made decides where the message belongs.
+                backoff.pause()

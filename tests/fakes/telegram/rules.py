@@ -1,0 +1,78 @@
+"""What Telegram refuses in a message, and how it shows one."""
+
+import math
+import re
+from html import unescape
+
+from tests.fakes.chat import Rejection, Shape
+
+REACTIONS = "👍👎❤🔥🎉👌🤔👀✍🫡"
+TAGS = {"b": "**", "i": "*", "u": "", "s": "~~", "code": "`", "pre": "", "a": "", "blockquote": "", "tg-spoiler": ""}
+_PIECE = re.compile(r'<(/?)([\w-]+)((?: [\w-]+="[^"<>]*")*)>|((?:[^<>&]|&(?:lt|gt|amp|quot|#\d+|#x[\da-f]+);)+)')
+
+
+def error(status, description, blame=None, **parameters):
+    body = {"ok": False, "error_code": status, "description": description}
+    return Rejection(status, body | ({"parameters": parameters} if parameters else {}), blame)
+
+
+def bad(description):
+    """For what the client could not have known."""
+    return error(400, f"Bad Request: {description}")
+
+
+def invalid(problem):
+    return error(400, f"Bad Request: {problem}", problem)
+
+
+def throttled(window, blame):
+    wait_s = math.ceil(window.wait_s)
+    return error(429, f"Too Many Requests: retry after {wait_s}", blame, retry_after=wait_s)
+
+
+shape = Shape(invalid)
+
+
+def units(text):
+    return len(text.encode("utf-16-le")) // 2
+
+
+def parse(html, most):
+    """The plain text, the same as Markdown for tests to read, and whom it notifies. A last line in italics is a note."""
+    shape.require(len(html.encode()) <= 32768, "text is too long")
+    plain, shown, pings, stack, at = "", "", set(), [], 0
+    while at < len(html):
+        shape.require(piece := _PIECE.match(html, at), f"can't parse entities: unexpected character at {at}")
+        (closes, tag, attributes, text), at = piece.groups(), piece.end()
+        if text:
+            plain, shown = plain + unescape(text), shown + unescape(text)
+            pings.update(() if {"code", "pre"} & set(stack) else re.findall(r"(?<!\w)@\w+", text))
+            continue
+        shape.require(tag in TAGS, f"can't parse entities: unsupported start tag {tag}")
+        if closes:
+            shape.require(stack[-1:] == [tag], f"can't parse entities: unmatched end tag {tag}")
+            stack.pop()
+        else:
+            shape.require("code" not in stack and (tag != "blockquote" or tag not in stack), "can't parse entities")
+            stack.append(tag)
+            pings.update(re.findall(r'"tg://user\?id=(\d+)"', attributes))
+        if tag == "code" and "pre" in stack:
+            shown += "\n```" if closes else "```" + "".join(re.findall(r'language-([^"]+)', attributes)) + "\n"
+        else:
+            shown += TAGS[tag]
+    shape.require(not stack, "can't parse entities: can't find end tag")
+    shape.require(units(plain) <= most, "message is too long")
+    if html.endswith("</i>"):
+        shown = re.sub(r"(^|\n)\*(.*)\*$", r"\1\2", shown)
+    return plain, shown, pings
+
+
+def keys(markup):
+    found = [key for row in (markup or {}).get("inline_keyboard", ()) for key in shape.items(row, "a row", 8, 1)]
+    shape.items(found, "the keyboard", 100)
+    for key in found:
+        shape.text(key["text"], "a key's text", 200)
+        shape.require(1 <= len(key["callback_data"].encode()) <= 64, "BUTTON_DATA_INVALID")
+        shape.require(key.get("style") in (None, "primary", "success", "danger"), "invalid button style")
+    shape.text((markup or {}).get("input_field_placeholder", "-"), "the placeholder", 64)
+    return found
