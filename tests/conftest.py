@@ -8,6 +8,7 @@ from tests.fakes.discord import FakeDiscord
 from tests.fakes.irc import BareIrc, FakeIrc, ScriptedIrc
 from tests.fakes.model import Bash, ScriptedModel
 from tests.fakes.slack import FakeSlack
+from tests.fakes.telegram import FakeTelegram
 from tests.fakes.terminal import FakeTerminal
 from tests.fakes.webhook import FakeWebhook
 from tests.stage import Stage, short_lived_pi
@@ -17,7 +18,7 @@ settings.register_profile("seeded", derandomize=True, database=None, deadline=No
 settings.load_profile("seeded")
 
 FAKES = {"discord": FakeDiscord, "slack": FakeSlack, "terminal": FakeTerminal}
-ON_REQUEST = {"webhook": FakeWebhook, "irc": FakeIrc, "ngircd": BareIrc, "scripted-irc": ScriptedIrc}
+ON_REQUEST = {"telegram": FakeTelegram, "webhook": FakeWebhook, "irc": FakeIrc, "ngircd": BareIrc, "scripted-irc": ScriptedIrc}
 # The conversation tests that also run on a plugin's platform. With ROADIE_TEST_WEBHOOK=all, each neutral one does.
 ON_WEBHOOK = (
     "test_a_message_opens_a_thread",
@@ -43,6 +44,33 @@ ON_IRC = (
     "test_odd_characters",
 )
 """Those that need neither threads nor edits."""
+# The tests of any module that also run on Telegram.
+ON_TELEGRAM = (
+    "test_a_message_opens_a_thread",
+    "test_replies_continue_the_session",
+    "test_threads_keep_their_own",
+    "test_text_streams",
+    "test_tool_shells_know_who_speaks",
+    "test_a_message_during_a_run",
+    "test_abort_stops_the_tools",
+    "test_new_starts_a_fresh_session",
+    "test_commands_are_told_from_text",
+    "test_a_long_answer_arrives",
+    "test_a_very_long_answer",
+    "test_tables_become",
+    "test_agent_text_pings_nobody",
+    "test_odd_characters",
+    "test_one_post_delivered_many_times",
+    "test_an_answer_that_is_ready_during_an_outage",
+    "test_a_rate_limit_on_an_edit",
+    "test_stuck_threads_hold_up_no_other",
+    "test_a_status_line_that_someone_deletes",
+    "test_a_guests_command_waits",
+    "test_questions_take_one_choice",
+    "test_a_requested_file",
+    "test_files_go_in_and_come_out",
+    "test_a_wrong_token_is_named",
+)
 SHARED_SECRETS = dict.fromkeys(("ROADIE_SERVICE_TOKEN", "COPY_OF_IT"), "xoxs-dummy-service-token")
 
 
@@ -64,6 +92,8 @@ def pytest_generate_tests(metafunc):
             platforms.append("webhook")
         if metafunc.function.__name__.startswith(ON_IRC) and metafunc.module.__name__ == "tests.test_conversation":
             platforms = [*platforms, "irc"]
+        if metafunc.function.__name__.startswith(ON_TELEGRAM):
+            platforms = [*platforms, "telegram"]
         metafunc.parametrize("chat", platforms, indirect=True)
 
 

@@ -32,6 +32,7 @@ def test_the_count_finds_each_kind_of_failure():
             "answered alone": ["slack1", "slack2"],
             "answered with another": ["slack4", "slack5"],
             "ended in a notice": ["slack6"],
+            "repeated posts": [],
             "lost": ["slack7", "slack8"],
             "answered twice": ["slack3"],
             "wrong thread": ["slack8"],

@@ -3,12 +3,15 @@
 import signal
 from contextlib import closing
 
+from contextlib import ExitStack
+
 import pytest
 import websocket
 
 from tests.fakes.discord import FakeDiscord
 from tests.fakes.model import Pause
 from tests.fakes.slack import FakeSlack
+from tests.fakes.telegram import FakeTelegram
 from tests.stage import Stage, eventually
 from tests.talk import Thread
 
@@ -117,11 +120,15 @@ def test_a_wrong_token_is_named_and_never_shown(chat, stage):
         assert name in errors and "a-wrong-dummy-token" not in errors
 
 
-def test_discord_and_slack_run_in_one_process(tmp_path, model):
-    with FakeDiscord() as discord, FakeSlack() as slack, Stage(tmp_path, model, discord, slack) as stage:
+def test_all_platforms_run_in_one_process(tmp_path, model):
+    with ExitStack() as stack:
+        chats = [stack.enter_context(fake()) for fake in (FakeDiscord, FakeSlack, FakeTelegram)]
+        stage = stack.enter_context(Stage(tmp_path, model, *chats))
+        who = [f"user:{chat.name}:{chat.owner.id}" for chat in chats]
+        stage.bind(who=who)
         stage.start()
-        threads = {chat.name: Thread.start(chat, stage.channels[chat.name], chat.name) for chat in (discord, slack)}
-        assert [thread.answer() for thread in threads.values()] == ["echo: discord", "echo: slack"]
+        threads = [Thread.start(chat, stage.channels[chat.name], chat.name) for chat in chats]
+        assert [thread.answer() for thread in threads] == [f"echo: {chat.name}" for chat in chats]
         assert len(stage.status()["agent_pids"]) == 1
 
 

@@ -34,7 +34,7 @@ def kill_pi(stage, number=signal.SIGKILL):
 
 @pytest.mark.parametrize(
     ("chat", "number"),
-    [("discord", signal.SIGKILL), ("slack", signal.SIGTERM), ("slack", signal.SIGUSR2)],
+    [("discord", signal.SIGKILL), ("slack", signal.SIGTERM), ("slack", signal.SIGUSR2), ("telegram", signal.SIGKILL)],
     indirect=["chat"],
 )
 @pytest.mark.shares

@@ -83,7 +83,7 @@ def test_setup_on_a_terminal_asks_again_after_mistakes_and_never_shows_a_token(s
             os.write(ours, f"{answer}\n".encode())
 
     try:
-        expect("slack): ", chat.name.upper())
+        expect("): ", chat.name.upper())
         expect("(hidden): ", "xoxb-a-mistake")
         for token in tokens.values():
             expect("(hidden): ", f" {token} ")

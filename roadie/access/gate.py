@@ -60,7 +60,9 @@ class Grant:
 
     @property
     def may_approve(self) -> bool:
-        return not self.is_collaborator and people.may_approve(self.policy, self.actor, self.person, self.capabilities, self.is_paired)
+        return not self.is_collaborator and people.may_approve(
+            self.policy, self.actor, self.person, self.capabilities, self.is_paired
+        )
 
 
 @dataclass(frozen=True, slots=True)
@@ -175,7 +177,14 @@ class Gate:
         policy = self.with_sandbox_default(policy, person)
         standing = people.standing(policy, actor, person, self.paired.get(actor.person))
         grant = Grant(
-            actor, place, policy, standing.capabilities, person, standing.reason, is_barred=standing.is_barred, is_paired=actor.person in self.paired
+            actor,
+            place,
+            policy,
+            standing.capabilities,
+            person,
+            standing.reason,
+            is_barred=standing.is_barred,
+            is_paired=actor.person in self.paired,
         )
         inviter = self.invitations.get((place, actor.person))
         may_be_invited = policy.invites and not standing.is_barred and Capability.SESSIONS not in standing.capabilities

@@ -39,7 +39,9 @@ def standing(policy: Policy, actor: Actor, person: Person | None, paired: Capabi
     return Standing(held & TEAM if actor.rank == "service" else held, reason)
 
 
-def may_approve(policy: Policy, actor: Actor, person: Person | None, held: Capabilities, is_paired: bool = False) -> bool:
+def may_approve(
+    policy: Policy, actor: Actor, person: Person | None, held: Capabilities, is_paired: bool = False
+) -> bool:
     if policy.approvers is None or actor.rank == "host":
         return Capability.SHELL in held
     is_named = any(_granted_by(entry, actor, person) for entry in policy.approvers)

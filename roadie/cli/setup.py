@@ -19,7 +19,7 @@ prompt.
 A channel file that exists is never changed: the lines to add are printed.
 
 Options:
-  --platform NAME         One of discord, slack and telegram, else the one whose token is set.
+  --platform NAME         One of discord, slack, telegram and irc, else the one whose token is set.
   --token-file FILE       A file with the tokens, one to a line, or - for stdin.
   --channel ID            The channel to bind.
   --directory DIR         The project's directory.

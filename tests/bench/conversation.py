@@ -5,6 +5,7 @@ from statistics import median
 
 from tests.bench.tools import CHATS, DISTANCE_S, mb, memory, ms, settle, staged, timed
 from tests.fakes.model import Bash, Pause
+from tests.fakes.telegram import FakeTelegram
 from tests.fakes.terminal import FakeTerminal
 from tests.talk import Thread
 
@@ -30,7 +31,7 @@ def bench_start():
 
 def bench_first_text():
     """From a message reaching Roadie to its first text reaching the service, 100 ms away"""
-    for fake in CHATS:
+    for fake in (*CHATS, FakeTelegram):
         with staged(fake, latency_s=DISTANCE_S) as (stage, chat, model):
             model.fallback = lambda request: ["First", Pause(0.15), " and last."]
             stage.start()
@@ -45,7 +46,7 @@ def bench_first_text():
                 thread.answer(2)
                 follow_up.append(thread.posts[1].created_at - message.delivered_at)
                 settle()
-        floor_s = DISTANCE_S * (1.5 if chat.name == "discord" else 0.5)
+        floor_s = DISTANCE_S * (1.5 if chat.name in ("discord", "telegram") else 0.5)
         yield f"{chat.name}, new thread", ms(*new), f"floor {ms(floor_s)}"
         yield f"{chat.name}, follow-up", ms(*follow_up), f"floor {ms(DISTANCE_S / 2)}"
 

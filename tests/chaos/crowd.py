@@ -3,9 +3,12 @@
 from collections import Counter
 from dataclasses import dataclass, field
 from functools import partial
+from time import perf_counter
 
 from tests.chaos import work
 from tests.fakes.chat import Message
+
+RECORDING_S = 2
 
 
 @dataclass(eq=False)
@@ -56,6 +59,12 @@ class Crowd:
         fault()
         self.injected[name] += 1
 
+    def note_crash(self):
+        """Roadie may have died before it could record its latest post in each place."""
+        latest = {post.place: post for post in list(self.chat.by_id.values()) if post.author == self.chat.bot}
+        for post in latest.values():
+            post.is_unconfirmed |= not post.edited_at and post.created_at > perf_counter() - RECORDING_S
+
     def mend(self):
         """Give back the permissions, and delete the threads whose time has come."""
         while self._forbidden:
@@ -87,7 +96,7 @@ class Crowd:
         }
         if hasattr(chat, "archive_thread"):
             faults["archived thread"] = lambda: chat.archive_thread(self._any_thread())
-        return faults
+        return {name: fault for name, fault in faults.items() if name not in chat.lacks}
 
     def _any_thread(self):
         return self.chat.open_thread(self._random.choice(self.begun).first)

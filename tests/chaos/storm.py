@@ -16,13 +16,14 @@ import psutil
 
 from tests.chaos import work
 from tests.chaos.crowd import Crowd
-from tests.chaos.tally import FAILURES, OUTCOMES, tally
+from tests.chaos.tally import FAILURES, OUTCOMES, REPEATS, tally
 from tests.fakes.discord import FakeDiscord
 from tests.fakes.model import ScriptedModel
 from tests.fakes.slack import FakeSlack
+from tests.fakes.telegram import FakeTelegram
 from tests.stage import Stage
 
-FAKES = {"discord": partial(FakeDiscord, heartbeat_s=0.5), "slack": FakeSlack}
+FAKES = {"discord": partial(FakeDiscord, heartbeat_s=0.5), "slack": FakeSlack, "telegram": FakeTelegram}
 SETTINGS = {"ROADIE_SLACK_PING_INTERVAL": 0.5}  # Like the heartbeat above, so that a silent socket shows soon.
 KILLS = ("SIGKILL", "SIGKILL to Pi", "SIGTERM", "SIGUSR2", "SIGKILL", "SIGKILL to Pi", "SIGKILL, twice")
 FAULTS_PER_ROUND = 3
@@ -63,7 +64,7 @@ class Report:
         sections = [
             [row(name, [count]) for name, count in [*self.kills.items(), ("turns interrupted", self.interruptions)]],
             [row("", self.tallies), *(row(name, [it[name] for it in self.faults.values()]) for name in faults)],
-            counts(OUTCOMES),
+            counts((*OUTCOMES, REPEATS)),
             [*counts(FAILURES), *(row(name, [len(cases)]) for name, cases in self.troubles.items())],
             [f"{name}: {cases[:10]}" for name, cases in self.failures.items()],
         ]
@@ -166,6 +167,8 @@ class Storm:
 
     def _relaunch(self, number):
         self._stage.stop(number)
+        for crowd in self._crowds if number == signal.SIGKILL else ():
+            crowd.note_crash()
         self._readies = self._stage.stderr.count("INFO ready")
         self._stage.launch()
 

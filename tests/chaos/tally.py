@@ -7,14 +7,18 @@ from tests.fakes.chat import position
 
 OUTCOMES = ("answered alone", "answered with another", "ended in a notice")
 FAILURES = ("lost", "answered twice", "wrong thread", "out of order", "stale status lines", "stale ⏳ marks")
+REPEATS = "repeated posts"
 GIVING_UP = "times in a row"
 
 
 def tally(crowd, asked_together=()):
     """The cases under each of OUTCOMES and FAILURES. `asked_together` has the tickets of each request to the model."""
-    found = {name: [] for name in (*OUTCOMES, *FAILURES)}
+    found = {name: [] for name in (*OUTCOMES, REPEATS, *FAILURES)}
     for topic in crowd.begun:
         posts = crowd.chat.posts(topic.place)
+        if crowd.chat.may_repeat_posts:
+            found[REPEATS] += (repeats := _superseded(posts))
+            posts = [post for post in posts if post not in repeats]
         _judge(topic, posts, asked_together, found)
         found["stale status lines"] += [post for post in posts if "Stop" in post.buttons]
         found["stale ⏳ marks"] += [message for message in topic.messages.values() if message.reactions]
@@ -23,6 +27,16 @@ def tally(crowd, asked_together=()):
         if post.author == crowd.chat.bot:
             found["wrong thread"] += [ticket for ticket in tickets_answered(post) if homes.get(ticket) != post.place]
     return found
+
+
+def _superseded(posts):
+    """The posts that Roadie cannot have known of, and so wrote again. No other repeat is excused."""
+
+    def is_said_again(at):
+        later = {ticket for post in posts[at + 1 :] for ticket in tickets_answered(post)}
+        return "Stop" in posts[at].buttons or later & set(tickets_answered(posts[at]))
+
+    return [post for at, post in enumerate(posts) if post.is_unconfirmed and is_said_again(at)]
 
 
 def _judge(topic, posts, asked_together, found):

@@ -66,6 +66,7 @@ class Message:
     reply_to: str | None = None
     notice: bool = False  # In the service's history, but said by nobody: "started a thread", "is thinking".
     can_branch: bool = True
+    is_unconfirmed: bool = False  # The response to its posting was lost.
     created_at: float = field(default_factory=perf_counter)
     edited_at: float | None = None
     delivered_at: float | None = None
@@ -261,6 +262,9 @@ class FakeChat(LoopServer):
     """A chat service. Subclasses add the wire protocol, the people's actions, and the two error shapes below."""
 
     has_threads = True
+    waiting_mark = "⏳"
+    may_repeat_posts = False  # Whether a client has no way to learn what became of a post.
+    lacks = ()  # The faults of the chaos run that cannot befall it.
 
     def __init__(self, latency_s=0, rate_limits=False):
         super().__init__()

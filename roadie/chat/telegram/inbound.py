@@ -34,7 +34,7 @@ class Reader:
         """None for a service message, or a command for another bot."""
         first = album[0]
         text = "\n\n".join(filter(None, map(_text, album)))
-        files = tuple(filter(None, map(_attachment, album)))
+        files = tuple(filter(None, map(attachment, album)))
         mention = rf"@{self.username}\b"
         mentions_bot = bool(re.search(rf"(?<!\w){mention}", text, re.IGNORECASE))
         if command := _COMMAND.match(text):
@@ -108,7 +108,7 @@ def _with_markup(text: str, entities: list[Json]) -> str:
     return "".join(pieces) + part(done)
 
 
-def _attachment(message: Json) -> Attachment | None:
+def attachment(message: Json) -> Attachment | None:
     if not (kind := next((kind for kind in _FILE_NAMES if kind in message), "")):
         return None
     file = max(message[kind], key=lambda size: size["width"]) if kind == "photo" else message[kind]

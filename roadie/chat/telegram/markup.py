@@ -37,7 +37,7 @@ def _blocks(nodes: Iterable[Node], indent: str = "") -> str:
         is_tight = node.parent and node.parent.type == "list_item"
         follows_at_once = written and node.map and node.previous_sibling and _end(node.previous_sibling) == node.map[0]
         gap = "" if not written else "\n" if is_tight or follows_at_once else "\n\n"
-        written = _block(node, indent) or written and " "
+        written = _block(node, indent) or (written and " ")
         html += gap + written
     return html
 

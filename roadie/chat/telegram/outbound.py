@@ -81,5 +81,5 @@ class Writer:
             send = partial(self._api.upload, name=upload.name, file=file, caption=html, parse_mode="HTML", **body)
             if upload.name.lower().endswith(PHOTOS) and file.seek(0, 2) <= PHOTO_BYTES:
                 with contextlib.suppress(Refused):  # Such as for its proportions.
-                    return send("sendPhoto", "photo")
-            return send("sendDocument", "document")
+                    return send(method="sendPhoto", field="photo")
+            return send(method="sendDocument", field="document")

@@ -22,7 +22,7 @@ class People:
     def author(self, message: Json) -> Actor:
         """Nobody can tell who writes in the name of a chat, and `from` is a placeholder. It counts as a bot."""
         if "sender_chat" in message or "from" not in message:
-            chat = message.get("sender_chat", message["chat"])
+            chat = message.get("sender_chat") or message["chat"]
             return Actor(PLATFORM, str(chat["id"]), chat.get("title", "anonymous"), is_bot=True)
         return self.actor(message["from"])
 

@@ -82,7 +82,7 @@ class Telegram(Platform):
         return self._chats.channel(channel_id)
 
     def channels(self, named: Collection[str]) -> list[Channel]:
-        """Telegram lists no chats. A group that is new to us is looked up now, so that its first message need not wait."""
+        """Telegram lists no chats. A new group is looked up now, so that its first message need not wait."""
         groups = list(filter(GROUP_ID.fullmatch, named))
         for name in groups:
             if self._username and name not in self._asked_about and not self._chats.is_known(name):

@@ -103,7 +103,7 @@ class Setup:
         likely = in_use[0] if len(in_use) == 1 else ""
         name = self._arguments["--platform"]
         if not name and self._may_ask and not (likely and self._arguments["--channel"]):
-            while (name := ask(f"Platform ({' or '.join(names)})", likely).lower()) not in names:
+            while (name := ask(f"Platform ({', '.join(names)})", likely).lower()) not in names:
                 say("Type one of those names.")
         if (name := (name or likely).strip().lower()) not in names:
             raise UsageError(f"--platform must be one of: {', '.join(names)}.")

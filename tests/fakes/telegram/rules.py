@@ -38,7 +38,7 @@ def units(text):
 
 
 def parse(html, most):
-    """The plain text, the same as Markdown for tests to read, and whom it notifies. A last line in italics is a note."""
+    """The plain text, the same as Markdown for tests, and whom it notifies. A last line in italics is a note."""
     shape.require(len(html.encode()) <= 32768, "text is too long")
     plain, shown, pings, stack, at = "", "", set(), [], 0
     while at < len(html):

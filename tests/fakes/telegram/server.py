@@ -103,7 +103,7 @@ class FakeTelegram(FakeChat):
         media = [self._medium(name, content) for name, content in (files or {}).items()]
         if voice:
             sound, seconds = (b"OggS", 1) if voice is True else voice
-            media = [{"voice": attach(sound, duration=int(seconds), mime_type="audio/ogg")}]
+            media = [{"voice": attach(sound, duration=int(seconds))}]
         if fields.pop("as_video_note", False):
             media = [{"video_note": media[0]["voice"] | {"length": 240}}]
         if fields.pop("anonymously", False):

@@ -63,7 +63,9 @@ class World:
         return user
 
     def add_chat(self, kind, title, **traits):
-        chat = Chat(-(10**12 + 2 * 10**9 if kind == "supergroup" else 4 * 10**9) - next(self.serials), kind, title, **traits)
+        chat = Chat(
+            -(10**12 + 2 * 10**9 if kind == "supergroup" else 4 * 10**9) - next(self.serials), kind, title, **traits
+        )
         self.chats[chat.id] = chat
         return chat
 
@@ -72,11 +74,20 @@ class World:
         return self.chats[chat.became] if chat.became else chat
 
     def person(self, user):
-        return {"id": int(user.id), "is_bot": user.bot, "first_name": user.name, "username": f"{user.name}_{'bot' if user.bot else 'tg'}"}
+        return {
+            "id": int(user.id),
+            "is_bot": user.bot,
+            "first_name": user.name,
+            "username": f"{user.name}_{'bot' if user.bot else 'tg'}",
+        }
 
     def membership(self, chat, user):
         if not (user == self.fake.bot and chat.bot_is_admin):
-            return {"status": "creator", "is_anonymous": False, "user": self.person(user)} if user.admin else {"status": "member", "user": self.person(user)}
+            return (
+                {"status": "creator", "is_anonymous": False, "user": self.person(user)}
+                if user.admin
+                else {"status": "member", "user": self.person(user)}
+            )
         others = "be_edited manage_chat delete_messages manage_video_chats restrict_members promote_members change_info"
         others += " invite_users post_stories edit_stories delete_stories send_welcome_messages"
         rights = {f"can_{right}": False for right in others.split()} | {"can_manage_topics": True}
@@ -98,19 +109,24 @@ class World:
         return message
 
     def announce(self, message):
-        place, wire = message.place, message.wire
+        place = message.place
         if place.thread:
             if not (place in self.topics and self.topics[place].is_seen):
                 self._held.setdefault(place, []).append(message)
                 return
             self.put_in_topic(message)
-        if self._is_heard(self.chat(place), wire):
-            self.emit("message", wire, message)
+        if self._is_heard(self.chat(place), message.wire):
+            self.emit("message", message.wire, message)
 
     def put_in_topic(self, message):
         number = self.topics[message.place].number
         opening = self.chat(message.place).messages[number].wire
-        message.wire = {"reply_to_message": opening, **message.wire, "message_thread_id": number, "is_topic_message": True}
+        message.wire = {
+            "reply_to_message": opening,
+            **message.wire,
+            "message_thread_id": number,
+            "is_topic_message": True,
+        }
 
     def emit(self, kind, payload, record=None):
         self.next_update_id += 1
@@ -137,7 +153,9 @@ class World:
     def thread_named(self, chat, name):
         """That of the latest message which begins so, and has no topic that the bot has used."""
         said = [it for it in reversed(chat.messages.values()) if not (it.place.thread or it.notice)]
-        fitting = [it.thread for it in said if " ".join((it.text or ", ".join(it.files)).split()).startswith(name.rstrip("…"))]
+        fitting = [
+            it.thread for it in said if " ".join((it.text or ", ".join(it.files)).split()).startswith(name.rstrip("…"))
+        ]
         fitting = fitting or [it.thread for it in said[:1]]
         unused = [place for place in fitting if place in self.topics and not self.topics[place].is_seen]
         return next(iter([place for place in fitting if place not in self.topics] + unused), None)

@@ -1,0 +1,119 @@
+"""The fake against aiogram's models, and the adapter's parts against the fake's rules."""
+
+import subprocess
+import sys
+
+import pytest
+import requests
+from hypothesis import given
+from hypothesis import strategies as st
+
+from roadie.chat.notebook import Notebook
+from roadie.chat.platform import ChatError
+from roadie.chat.telegram import markup
+from roadie.chat.telegram.api import Api
+from roadie.chat.telegram.inbound import attachment
+from roadie.chat.telegram.keyboards import Keyboards
+from roadie.chat.types import Button, Content, Place
+from roadie.store.database import Database
+from roadie.store.notebooks import StoredNotebook
+from tests.fakes.telegram import FakeTelegram, rules
+
+PIECES = [
+    *"*_`~[]()<>&@#\n\\ a1.😀",
+    "**",
+    "```",
+    "\n> ",
+    "\n- ",
+    "\n\n",
+    "@dana",
+    "](http://a'b)",
+    "](tg://user?id=1)",
+]
+
+
+def test_every_kind_of_update_fits_aiograms_models():
+    from aiogram.types import Update
+    from pydantic import BaseModel
+
+    def unknown_fields(value):
+        if isinstance(value, BaseModel):
+            return [*value.model_extra, *unknown_fields([it for _, it in value])]
+        return [name for it in value for name in unknown_fields(it)] if isinstance(value, list) else []
+
+    with FakeTelegram() as chat:
+        forum, group, private = chat.add_channel("a"), chat.add_channel("b", kind="group"), chat.add_dm(chat.owner)
+        for place in (forum, chat.add_topic(forum, "Topic"), group, private):
+            first = chat.say(place, "text", mention=True, entities=[{"type": "code", "offset": 0, "length": 1}])
+            chat.say(place, "reply", reply_to=first, quote={"text": "t", "position": 0})
+            chat.say(place, "album", files={"a.jpg": b"a", "b.txt": b"b"})
+        spoken = [chat.say(private, "", voice=(b"OggS", 3), as_video_note=round_) for round_ in (False, True)]
+        chat.say(forum, "anonymous", anonymously=True)
+        chat.migrate(group)
+        chat.promote_bot(forum, False)
+        keyboard = Keyboards(Notebook()).build(Content(buttons=(Button("Go", "go:", "primary"),)))
+        Api(chat.token, chat.url).call(
+            "sendMessage", chat_id=forum.channel, text="a", parse_mode="HTML", reply_markup=keyboard
+        )
+        chat.click(chat.posts(forum)[0], "Go")
+
+    updates = [Update.model_validate(update) for update in chat.world.all_updates]
+    assert {it.event_type for it in updates} == {"message", "callback_query", "my_chat_member"}
+    assert unknown_fields(updates) == []
+    assert [(it.is_voice, it.duration_s) for it in (attachment(message.wire) for message in spoken)] == [(True, 3)] * 2
+
+
+def test_the_fake_refuses_what_telegram_does():
+    too_long_key = {"inline_keyboard": [[{"text": "a", "callback_data": "é" * 33}]]}
+    faults = [{"text": it} for it in ("", "a < b", "<b>a", "<p>a</p>", "&nbsp;", "😀" * 2049)]
+    faults += [{"message_thread_id": 1}, {"reply_markup": too_long_key}]
+    with FakeTelegram(rate_limits=True) as chat:
+        fine = {"chat_id": chat.add_channel("a").channel, "text": "a", "parse_mode": "HTML"}
+        url = f"{chat.url}/bot{chat.token}/sendMessage"
+        statuses = [requests.post(url, json=fine | change).status_code for change in [*faults, *[{}] * 21]]
+    assert statuses == [400] * len(faults) + [200] * 20 + [429] and len(chat.refusals) == len(faults)
+
+
+@given(st.lists(st.sampled_from(PIECES), max_size=30).map("".join))
+def test_any_markdown_becomes_valid_html_that_pings_nobody(text):
+    assert rules.parse(markup.render(text), 4096)[2] == set()
+
+
+@pytest.mark.parametrize(
+    ("text", "html"),
+    [
+        ("# T\ntext\n\n- a\n  - b\n\n2. c", "<b>T</b>\ntext\n\n• a\n  • b\n\n2. c"),
+        ("> a\n> > b", "<blockquote>a\nb</blockquote>"),
+        ("[a](src/a.py) [b](https://b/?c&d) <b>", 'a (src/a.py) <a href="https://b/?c&amp;d">b</a> &lt;b&gt;'),
+        ("[1]: https://a", "[1]: https://a"),
+    ],
+)
+def test_markdown_keeps_its_words(text, html):
+    assert markup.render(text) == html
+
+
+def test_a_long_action_outlasts_a_restart(tmp_path):
+    def keyboards():
+        database = Database(tmp_path / "db", pytest.fail)
+        return database, Keyboards(StoredNotebook(database, "telegram"))
+
+    action, origin = "do:" + "é" * 87, Place("telegram", "-1", "-1_2")
+    database, before = keyboards()
+    [key] = rules.keys(before.build(Content(buttons=(Button("Go", action),)), origin))
+    database.close()
+    database, after = keyboards()
+    database.close()
+    assert ((found := after.read(key["callback_data"])).action, found.origin) == (action, origin)
+
+
+def test_no_error_has_the_token():
+    with FakeTelegram() as chat:
+        chat.refuse_connections()
+        with pytest.raises(ChatError) as caught:
+            Api(chat.token, chat.url).call("getMe")
+    assert "dummy" not in str(caught.value) and caught.value.__suppress_context__
+
+
+def test_it_is_not_imported_unless_configured():
+    script = "import sys, roadie.service.process; assert not [it for it in sys.modules if 'telegram' in it]"
+    subprocess.run([sys.executable, "-c", script], check=True)
