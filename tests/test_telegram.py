@@ -17,7 +17,7 @@ pytestmark = pytest.mark.on("telegram")
 def bound(stage, chat, dm=False, **traits):
     """Bind another kind of group, and perhaps the owner's private chat."""
     place, entry = chat.add_channel("other", **traits), {"directory": str(stage.project), **chat.policy}
-    stage.configure({"channels": {place.channel: entry, stage.channel.channel: entry}, "dm": entry if dm else {}})
+    stage.configure({"channels": {place.channel: entry}, **({"dm": entry} if dm else {})})
     return Thread(chat, place)
 
 
