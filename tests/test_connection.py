@@ -1,9 +1,7 @@
 """Staying connected, and saying why when that cannot be done."""
 
 import signal
-from contextlib import closing
-
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 
 import pytest
 import websocket
