@@ -18,7 +18,13 @@ settings.register_profile("seeded", derandomize=True, database=None, deadline=No
 settings.load_profile("seeded")
 
 FAKES = {"discord": FakeDiscord, "slack": FakeSlack, "terminal": FakeTerminal}
-ON_REQUEST = {"telegram": FakeTelegram, "webhook": FakeWebhook, "irc": FakeIrc, "ngircd": BareIrc, "scripted-irc": ScriptedIrc}
+ON_REQUEST = {
+    "telegram": FakeTelegram,
+    "webhook": FakeWebhook,
+    "irc": FakeIrc,
+    "ngircd": BareIrc,
+    "scripted-irc": ScriptedIrc,
+}
 # The conversation tests that also run on a plugin's platform. With ROADIE_TEST_WEBHOOK=all, each neutral one does.
 ON_WEBHOOK = (
     "test_a_message_opens_a_thread",

@@ -7,6 +7,7 @@ import pytest
 import websocket
 
 from tests.fakes.discord import FakeDiscord
+from tests.fakes.irc import FakeIrc
 from tests.fakes.model import Pause
 from tests.fakes.slack import FakeSlack
 from tests.fakes.telegram import FakeTelegram
@@ -120,10 +121,8 @@ def test_a_wrong_token_is_named_and_never_shown(chat, stage):
 
 def test_all_platforms_run_in_one_process(tmp_path, model):
     with ExitStack() as stack:
-        chats = [stack.enter_context(fake()) for fake in (FakeDiscord, FakeSlack, FakeTelegram)]
+        chats = [stack.enter_context(fake()) for fake in (FakeDiscord, FakeSlack, FakeTelegram, FakeIrc)]
         stage = stack.enter_context(Stage(tmp_path, model, *chats))
-        who = [f"user:{chat.name}:{chat.owner.id}" for chat in chats]
-        stage.bind(who=who)
         stage.start()
         threads = [Thread.start(chat, stage.channels[chat.name], chat.name) for chat in chats]
         assert [thread.answer() for thread in threads] == [f"echo: {chat.name}" for chat in chats]

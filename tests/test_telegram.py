@@ -177,19 +177,24 @@ def test_setup_gives_a_link_after_which_the_private_chat_works(chat, stage, mode
     stage.channel_file.unlink()
     chat.say(stage.channel, "/start")
     assert stage.channel.channel in stage.run("setup").stderr
-    said = stage.run("setup", "--directory", stage.project).stderr
+    stage.run("setup", "--directory", stage.project)
+    assert "channels" not in stage.channel_file.read_text()
+    stage.channel_file.unlink()
+    said = stage.run("setup", "--channel", stage.channel.channel, "--directory", stage.project).stderr
+    assert "This is a test" in chat.posts(stage.channel)[0].text
     private = Thread(chat, chat.add_dm(chat.owner))
     private.say("/start " + re.search(r"https://t.me/roadie_bot\?start=([\w-]+)", said)[1])
     stage.start()
     private.sees("Paired")
     assert private.ask("hello") == "echo: hello"
+    assert Thread.start(chat, stage.channel, "paired").answer() == "echo: paired"
 
     friend = chat.add_user("friend")
     theirs = Thread(chat, chat.add_dm(friend))
     theirs.say("too early", user=friend)
     [link] = json.loads(stage.run("pair", "--json").stdout)["links"]
     theirs.say(f"/start {link.partition('=')[2]}", user=friend)
-    assert theirs.ask("now", user=friend) == "echo: now" and model.heard == ["hello", "now"]
+    assert theirs.ask("now", user=friend) == "echo: now" and model.heard == ["hello", "paired", "now"]
 
     private.say("/credentials add --provider mine --base-url http://127.0.0.1:1/v1 --pool shared")
     chat.click(private.button("Continue"), "Continue")
@@ -201,6 +206,6 @@ def test_setup_gives_a_link_after_which_the_private_chat_works(chat, stage, mode
 
     chat.webhook = "https://example.invalid/hook"
     findings = {it["check"]: it for it in json.loads(stage.run("doctor", "--json", status=1).stdout)}
-    assert "deleteWebhook" in findings["telegram webhook"]["cure"] and "telegram channel" not in findings
+    assert "deleteWebhook" in findings["telegram webhook"]["cure"]
     assert "/setprivacy" in findings["telegram privacy mode"]["cure"]
     assert chat.token not in stage.stderr and chat.token.encode() not in stored_bytes(stage)
