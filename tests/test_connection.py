@@ -7,7 +7,7 @@ import pytest
 import websocket
 
 from tests.fakes.discord import FakeDiscord
-from tests.fakes.irc import FakeIrc
+from tests.fakes.irc import ScriptedIrc
 from tests.fakes.model import Pause
 from tests.fakes.slack import FakeSlack
 from tests.fakes.telegram import FakeTelegram
@@ -121,7 +121,7 @@ def test_a_wrong_token_is_named_and_never_shown(chat, stage):
 
 def test_all_platforms_run_in_one_process(tmp_path, model):
     with ExitStack() as stack:
-        chats = [stack.enter_context(fake()) for fake in (FakeDiscord, FakeSlack, FakeTelegram, FakeIrc)]
+        chats = [stack.enter_context(fake()) for fake in (FakeDiscord, FakeSlack, FakeTelegram, ScriptedIrc)]
         stage = stack.enter_context(Stage(tmp_path, model, *chats))
         stage.start()
         threads = [Thread.start(chat, stage.channels[chat.name], chat.name) for chat in chats]
