@@ -123,8 +123,7 @@ class Gate:
         policy = self.channel_file.policies.resolve(place, channel, self.is_ours(place), if_bound_to)
         if self._hooks.has("channel_policy"):
             policy = self._filtered(policy, place, channel)
-        opens_none = policy and policy.threads == "per-message" and not channel.has_threads
-        if policy and (opens_none or not platform.abilities.has_threads):
+        if policy and policy.threads == "per-message" and not channel.has_threads:
             policy = replace(policy, threads="none")
         return policy and policy.within(self.folders.get(place))
 

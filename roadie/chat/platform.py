@@ -74,8 +74,6 @@ class Abilities:
     """The largest file that one message can carry."""
     opens_threads: bool = True
     """Whether a thread has to be made by `open_thread` before anything is posted in it."""
-    has_threads: bool = True
-    """Without them, each channel is one conversation."""
     has_edits: bool = True
     """Without them, text is sent as it is finished, and there is no status line."""
     has_buttons: bool = True

@@ -32,6 +32,7 @@ class Crowd:
         self.chat = chat
         self.channel = channel
         self.topics = [Topic() for _ in range(threads)]
+        self.rooms = [] if chat.has_threads else [chat.add_room() for _ in self.topics]  # In place of threads.
         self.doomed = []  # Further threads, which are there to be deleted.
         self.injected = Counter()
         self._random = random
@@ -75,7 +76,8 @@ class Crowd:
                 topic.is_deleted = True
 
     def _write(self, topic, ticket, task):
-        place = self.chat.open_thread(topic.first) if topic.messages else self.channel
+        channel = self.rooms[self.topics.index(topic)] if self.rooms else self.channel
+        place = self.chat.open_thread(topic.first) if topic.messages else channel
         topic.messages[ticket] = self.chat.say(place, f"{ticket} {task}")
 
     def _faults(self):

@@ -18,13 +18,20 @@ from tests.chaos import work
 from tests.chaos.crowd import Crowd
 from tests.chaos.tally import FAILURES, OUTCOMES, REPEATS, tally
 from tests.fakes.discord import FakeDiscord
+from tests.fakes.irc import ScriptedIrc
 from tests.fakes.model import ScriptedModel
 from tests.fakes.slack import FakeSlack
 from tests.fakes.telegram import FakeTelegram
 from tests.stage import Stage
 
-FAKES = {"discord": partial(FakeDiscord, heartbeat_s=0.5), "slack": FakeSlack, "telegram": FakeTelegram}
-SETTINGS = {"ROADIE_SLACK_PING_INTERVAL": 0.5}  # Like the heartbeat above, so that a silent socket shows soon.
+FAKES = {
+    "discord": partial(FakeDiscord, heartbeat_s=0.5),
+    "slack": FakeSlack,
+    "telegram": FakeTelegram,
+    "irc": ScriptedIrc,
+}
+# Pings like the heartbeat above, so that a silent socket shows soon, and room for an essay's last line.
+SETTINGS = {"ROADIE_SLACK_PING_INTERVAL": 0.5, "ROADIE_IRC_PING_INTERVAL": 0.5, "ROADIE_IRC_MAX_LINES": 100}
 KILLS = ("SIGKILL", "SIGKILL to Pi", "SIGTERM", "SIGUSR2", "SIGKILL", "SIGKILL to Pi", "SIGKILL, twice")
 FAULTS_PER_ROUND = 3
 LONGEST_LULL_S = 6
@@ -96,7 +103,11 @@ class Storm:
 
     def run(self):
         plan, stage = self._plan, self._stage
+        stage.bind()
         stage.start(**SETTINGS)
+        for crowd in self._crowds:
+            for room in crowd.rooms:
+                crowd.chat.wait_joined(room)
         for number in range(plan.kills):
             share = plan.messages * (number + 1) // plan.kills - plan.messages * number // plan.kills
             self._round(share, KILLS[number % len(KILLS)])

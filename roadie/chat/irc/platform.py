@@ -39,7 +39,6 @@ class Irc(Platform):
             edit_interval_s=min(login.line_interval_s, 1),
             upload_bytes=1 << 20,
             opens_threads=False,
-            has_threads=False,
             has_edits=False,
             has_buttons=False,
             has_uploads=False,
@@ -63,10 +62,10 @@ class Irc(Platform):
         self._connection.attend([channel.id for channel in self.channels(named)])
 
     def channel(self, channel_id: str) -> Channel:
-        return Channel(channel_id, is_direct=channel_id.startswith(QUERY))
+        return Channel(channel_id, is_direct=channel_id.startswith(QUERY), has_threads=False)
 
     def channels(self, named: Collection[str]) -> list[Channel]:
-        return [Channel(name) for name in named if is_channel(name) and name == lower(name)]
+        return [self.channel(name) for name in named if is_channel(name) and name == lower(name)]
 
     def member(self, place: Place, user_id: str) -> Actor:
         return Actor(self.id, lower(user_id), self._people.nick(lower(user_id)))

@@ -28,6 +28,10 @@ class FakeIrc(FakeChat):
     name = "irc"
     has_threads = False
     may_repeat_posts = True
+    lacks = (
+        *("repeated event", "429", "5xx", "lost response", "deleted thread"),
+        *("no permission in a thread", "no permission in the channel"),
+    )
     has_services = True
     capabilities = ("message-tags",)
 
@@ -42,6 +46,7 @@ class FakeIrc(FakeChat):
         self._ids = itertools.count(1)
         self._open = {}
         self._numbers = {}
+        self._doubted = set()
         self._on_the_way = {}
         self._servers = []
         self.bot_nick = ""
@@ -82,6 +87,10 @@ class FakeIrc(FakeChat):
         channel = f"#{name}{next(_names)}"
         self.call(self._clients[self.owner].join, channel)
         return Place(channel, channel)
+
+    def add_room(self):
+        self.rooms.append(self.add_channel("room"))
+        return self.rooms[-1]
 
     def add_dm(self, user):
         return Place(f"@{user.id}", f"@{user.id}")
@@ -125,6 +134,22 @@ class FakeIrc(FakeChat):
     def leave(self, user):
         self.call(self._clients.pop(user).quit)
 
+    # Faults.
+
+    def fail(self, kind, lose_response, times=1):
+        """IRC's only one: the connection breaks between a line and its receipt."""
+        assert kind == "post" and lose_response
+        self.loses_receipt_of = "."
+
+    @on_loop
+    def clear_faults(self):
+        self.loses_receipt_of, self._refusing = None, False
+
+    @on_loop
+    def ask_reconnect(self):
+        for relay in self.sockets:
+            relay.close()
+
     # What the relay sees. Each returns whether the line passes.
 
     def from_bot(self, relay, data):
@@ -133,6 +158,7 @@ class FakeIrc(FakeChat):
         if len(body) > 512 or re.search(b"[\r\0\x01]", body[:-2]):
             self.refuse(line.command, data, "the line is too long, or has a character that no text may have")
         self.requests.append(Request(line.command, line.params, 200))
+        relay.unreceipted.append(line)
         if self.loses_receipt_of and line.command == "PRIVMSG" and self.loses_receipt_of in line.params[1]:
             self.loses_receipt_of = None
             relay.is_deaf = True
@@ -141,6 +167,7 @@ class FakeIrc(FakeChat):
     def to_bot(self, relay, data):
         if relay.is_deaf:
             relay.drop()
+            return False
         if not data.strip():
             return True
         line = tokenise(data.rstrip(b"\r\n"))
@@ -148,6 +175,9 @@ class FakeIrc(FakeChat):
         if line.command == "001":
             relay.ready, self.bot_nick = True, line.params[0]
             self.joined.clear()
+        elif line.command == "PONG":
+            while relay.unreceipted and relay.unreceipted.popleft().command != "PING":
+                pass
         elif line.command == "NICK" and is_own:
             self.bot_nick = line.params[0]
         elif line.command == "JOIN" and is_own:
@@ -178,7 +208,16 @@ class FakeIrc(FakeChat):
                 await relay.serve(self._bots_port)
         finally:
             relay.drop()
+            self._doubt(relay)
             self.forget(relay)
+
+    def _doubt(self, relay):
+        """Lines whose receipt never came may be sent again. People may have them already, or get them in a moment."""
+        self._open.clear()
+        for target, text in (line.params for line in relay.unreceipted if line.command == "PRIVMSG"):
+            self._doubted.add(text)
+            for post in self.posts(Place(target, target))[-1:]:
+                post.is_unconfirmed |= text in post.text
 
     async def _prepare(self):
         """InspIRCd lets people in once a second, so both come at the same time."""
@@ -229,6 +268,7 @@ class FakeIrc(FakeChat):
     def _gather(self, place, text, continues):
         post = self._open.pop(place, None) or self._new(place, self.bot)
         self._numbers.setdefault(post, []).extend((label, number) for number, label in _CHOICE.findall(text))
+        post.is_unconfirmed |= text in self._doubted and not text.startswith(GREY)
         post.pings |= {user.id for user in self._clients if text.startswith(f"{user.name}: ")}
         post.show(post.text + "\n" * bool(post.text and not continues) + text.removeprefix(GREY))
         if text.startswith(GREY):

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import datetime
 import ssl
+from collections import deque
 from time import perf_counter
 
 from cryptography import x509
@@ -18,6 +19,7 @@ class Relay:
         self.ready = self.silent = False
         self.is_deaf = False  # Whether it breaks at the server's next line.
         self.live = True
+        self.unreceipted = deque()
         self._chat = chat
         self._reader = reader
         self._writers = [writer]
@@ -34,6 +36,10 @@ class Relay:
         self.live = False
         for writer in self._writers:
             writer.transport.abort()
+
+    def close(self):
+        self._writers[0].write(b"ERROR :Closing link: server restarting\r\n")
+        self.drop()
 
     def cut_mid_frame(self):
         self._writers[0].write(b"@account=nobody :nobody!a@b PRIVMSG #half :a li")
