@@ -186,7 +186,7 @@ def _channel_key(key: str, value: Value) -> str:
         name = _in_lower_case(name)
     elif name.startswith("#"):
         raise value.error(f"give the channel's id, not its name; on IRC, write {IRC}:{name}")
-    elif key.lower() == IRC or key in _CHANNEL_KEYS:
+    elif key.lower() == IRC or (key in _CHANNEL_KEYS and not (value.is_mapping() or value.is_blank())):
         raise value.error(f"not a channel. YAML takes # after a space for a comment: on IRC, write {IRC}:#name")
     return platform.strip().lower() + colon + name.strip()
 
