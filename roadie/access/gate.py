@@ -85,6 +85,8 @@ class Gate:
         """Who has invited whom, as `platform:id`, to which thread."""
         self.folders: dict[Place, Folder] = {}
         """The threads that work in a subfolder or a worktree."""
+        self.rooms: dict[Place, Place] = {}
+        """Channels that Roadie has opened, each with the channel whose policy it has."""
         self.has_personal_credentials = False
         self._platforms = platforms
         self._hooks = hooks
@@ -116,6 +118,7 @@ class Gate:
         """As `policy`, but a filter that fails raises `Undecided`."""
         if not (platform := self._platforms.get(place.platform)):
             return None
+        place = self.rooms.get(place.parent, place)
         channel = platform.channel(place.channel)
         if channel.directory:
             is_sandboxed = channel.directory in self.channel_file.policies.sandboxed_directories

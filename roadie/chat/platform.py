@@ -8,7 +8,18 @@ from typing import BinaryIO, Protocol
 from gevent.event import Event
 
 from roadie.chat.notebook import Notebook
-from roadie.chat.types import Actor, Attachment, Channel, CommandHint, Content, Form, Incoming, Interaction, Place
+from roadie.chat.types import (
+    Actor,
+    Attachment,
+    Channel,
+    CommandHint,
+    Content,
+    Form,
+    Incoming,
+    Interaction,
+    Place,
+    Presence,
+)
 from roadie.errors import RoadieError, UsageError
 from roadie.wording import count
 
@@ -80,6 +91,8 @@ class Abilities:
     """Without them and without edits, choices are offered under numbers, and private replies are direct messages."""
     has_uploads: bool = True
     """Without them and without edits, a text file is offered under a number, and any other is refused."""
+    has_personas: bool = False
+    """Whether it shows `Content.speaker` by itself. If not, the name is put before the text."""
 
 
 class Listener(Protocol):
@@ -90,6 +103,9 @@ class Listener(Protocol):
 
     def message(self, incoming: Incoming, acknowledge: Callable[[], object] | None = None) -> None:
         """Calls `acknowledge` once the message is safely stored."""
+
+    def presence(self, presence: Presence) -> None:
+        """Not for the bot or its personas. Returns at once."""
 
     def command(self, interaction: Interaction) -> None: ...
 
@@ -167,6 +183,17 @@ class Platform(ABC):
         """A new thread beside a place; or only the channel, where a thread has to grow from a message."""
         if self.channel(place.channel).is_direct:
             raise UsageError("A direct conversation has one session at a time. `new` starts another.")
+        return place.parent
+
+    def embody(self, personas: Mapping[str, Collection[str]]) -> None:  # noqa: B027
+        """These are now all the personas, each with the ids of its channels. Returns at once, also before `run`."""
+
+    def members(self, place: Place) -> list[Actor]:
+        """The people in a channel, as far as the service tells."""
+        raise Refused("this platform does not list a channel's members")
+
+    def open_room(self, place: Place, name: str) -> Place:
+        """Where there are no threads: a new channel for the same people as this one, which `attend` will be given."""
         return place.parent
 
     def open_direct(self, user_id: str) -> Place:

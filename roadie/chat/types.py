@@ -5,6 +5,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, BinaryIO, Literal, Self
 
+BACKSTAGE = "~"
+
 Rank = Literal["member", "manager", "owner", "host", "service"]
 """Standing on the platform. A manager administers a server or workspace; the host is Roadie's own OS user.
 The service rank is that of whoever holds the service token."""
@@ -20,6 +22,14 @@ class Place:
     @property
     def is_inline(self) -> bool:
         return self.thread == self.channel
+
+    @property
+    def is_backstage(self) -> bool:
+        """Whether it is a conversation under a channel's policy that chat is not shown, such as a teammate's."""
+        return self.thread.startswith(BACKSTAGE)
+
+    def backstage(self, name: str) -> "Place":
+        return Place(self.platform, self.channel, BACKSTAGE + name)
 
     @property
     def real_thread(self) -> str:
@@ -102,9 +112,21 @@ class Incoming:
     quote: str = ""
     """The words that it answers, where the platform sends them along."""
 
+    addressee: str = ""
+    """The persona to whom it was written directly, where those have accounts of their own."""
+
     @property
     def key(self) -> str:
         return f"{self.place.channel}/{self.id}"
+
+
+@dataclass(frozen=True, slots=True)
+class Presence:
+    """Someone has joined a channel, or left it."""
+
+    place: Place
+    name: str
+    has_joined: bool
 
 
 @dataclass(frozen=True, slots=True)
@@ -183,6 +205,8 @@ class Content:
     """The ids of people to mention. They are notified when the message is first posted."""
     reply_to: str = ""
     """The id of the message that it is anchored to."""
+    speaker: str = ""
+    """The persona who says it, if that is not the bot itself."""
 
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> Self:

@@ -12,6 +12,7 @@ from roadie.chat.types import Content, Place
 from roadie.promise import Promise
 from roadie.redaction import Redactor, well_formed
 from roadie.replies import posts
+from roadie.replies.backstage import Backstage
 from roadie.replies.courier import Courier, Snapshot
 from roadie.replies.crier import Crier
 from roadie.replies.entries import UNKNOWN, Entry
@@ -22,6 +23,7 @@ from roadie.replies.splitting import split
 from roadie.replies.watchers import Watchers
 from roadie.store.database import Database, StorageFailure
 from roadie.store.models import Delivery
+from roadie.wording import literal
 
 log = logging.getLogger(__name__)
 
@@ -38,16 +40,25 @@ class Outbox:
         self._platforms = platforms
         self._redact = redact
         self.numbering = Numbering(database)
-        self._pacers = {name: Pacer(it, partial(self._send, self._courier(it))) for name, it in platforms.items()}
+        self._backstage = Backstage()
+        everywhere = (*platforms.values(), self._backstage)
+        self._pacers = {it.id: Pacer(it, partial(self._send, self._courier(it))) for it in everywhere}
         self._awaited: dict[str, Promise[str]] = {}
 
     def __len__(self) -> int:
         return sum(len(pacer.entries) for pacer in self._pacers.values())
 
+    def platform_of(self, place: Place) -> Platform:
+        return self._backstage if place.is_backstage else self._platforms[place.platform]
+
     def fit(self, place: Place, content: Content) -> list[Content]:
         """The messages that say `content` in a place, with our secrets taken out."""
         clean = replace(content, text=self._redact(well_formed(content.text)), note=self._redact(content.note))
-        return posts.fit(clean, self._platforms[place.platform].abilities)
+        abilities = self.platform_of(place).abilities
+        if clean.speaker and not abilities.has_personas:
+            gap = "\n" if "\n" in clean.text else " "
+            clean = replace(clean, text=f"**{literal(clean.speaker)}:**{gap}{clean.text}", speaker="")
+        return [replace(part, speaker=clean.speaker) for part in posts.fit(clean, abilities)]
 
     def compose(self, place: Place, content: Content | str, key: str = "") -> list[Post]:
         """Posts for a message of any length, the first under `key` itself."""
@@ -77,7 +88,7 @@ class Outbox:
 
     def add_thread(self, place: Place, title: str) -> None:
         """As `add`, for a thread that is to exist."""
-        if self._platforms[place.platform].abilities.opens_threads:
+        if self.platform_of(place).abilities.opens_threads:
             self.add(posts.thread(place, title))
 
     def show(self, draft: Draft, after: list[Post]) -> None:
@@ -87,7 +98,7 @@ class Outbox:
         """
         if after:
             self._database.run(lambda: self.add(*after))
-        pacer = self._pacers[draft.post.place.platform]
+        pacer = self._pacers[self.platform_of(draft.post.place).id]
         entry = pacer.entries.get(draft.post.key) or Entry(draft.post, time.time(), is_draft=True)
         if entry.is_draft:
             is_fallback_new = entry.fallback != draft.fallback
@@ -111,10 +122,10 @@ class Outbox:
             self._awaited.pop(key, None)
 
     def owes(self, place: Place) -> bool:
-        return any(entry.is_owed for entry in self._pacers[place.platform].in_place(place))
+        return any(entry.is_owed for entry in self._pacers[self.platform_of(place).id].in_place(place))
 
     def drafts(self, place: Place) -> list[Entry]:
-        return [entry for entry in self._pacers[place.platform].in_place(place) if entry.is_draft]
+        return [entry for entry in self._pacers[self.platform_of(place).id].in_place(place) if entry.is_draft]
 
     def recover(self) -> None:
         """Take up what the last process left. Its drafts become their fallbacks, which clears their status lines."""
@@ -140,7 +151,7 @@ class Outbox:
         return Crier(self.numbering, platform)
 
     def _want(self, post: Post, row: Delivery | None) -> None:
-        pacer = self._pacers[post.place.platform]
+        pacer = self._pacers[self.platform_of(post.place).id]
         entry = pacer.entries.get(post.key) or _entry(post, row)
         entry.post, entry.is_draft = post, False
         self.watchers.tell(post)
@@ -177,7 +188,7 @@ class Outbox:
             self._record(entry)
 
     def _record(self, entry: Entry) -> None:
-        snapshot, pacer = Snapshot(entry), self._pacers[entry.post.place.platform]
+        snapshot, pacer = Snapshot(entry), self._pacers[self.platform_of(entry.post.place).id]
 
         def forget() -> None:
             if pacer.entries.get(entry.post.key) is entry and not (entry.is_owed or entry.is_in_flight):
@@ -216,7 +227,7 @@ class Outbox:
         elif post.kind == Kind.MESSAGE and post.content and not entry.is_draft and not post.key.startswith("instead/"):
             upload = post.content.upload
             if upload and upload.text:
-                texts = split(upload.text, self._platforms[post.place.platform].abilities)
+                texts = split(upload.text, self.platform_of(post.place).abilities)
                 self.send(*(Post(f"instead/{post.key}/{n}", post.place, Content(text)) for n, text in enumerate(texts)))
             else:
                 what = upload.name if upload else "a message"
@@ -226,7 +237,7 @@ class Outbox:
         """A thread that cannot be written to is reported in its channel, once a day. Its answers stay private."""
         place, content = entry.post.place, entry.post.content
         if place.real_thread and content and not content.upload:
-            link = self._platforms[place.platform].link(place)
+            link = self.platform_of(place).link(place)
             outlook = "I will keep trying." if isinstance(error, Forbidden) else "Its work has stopped."
             key = f"instead/{place}/{type(error).__name__}/{time.time() // 86400}"
             self.say(place.parent, f"⚠️ I cannot post in {link}: {error}. {outlook}", key)

@@ -190,12 +190,12 @@ class Service:
         hooks = Hooks()
         workshop = Workshop(
             database=database,
-            inbox=Inbox(database, outbox),
+            inbox=Inbox(database, outbox, hooks),
             outbox=outbox,
             gate=Gate(channel_file, by_id, hooks),
             hooks=hooks,
             tokens=TurnTokens(),
-            requests=Requests(database, outbox, self._redact),
+            requests=Requests(database, outbox, self._redact, hooks),
             ledger=ledger,
             bubblewrap=sandboxing.bubblewrap(settings),
             vault=Vault(settings.data_dir, settings.text("ROADIE_SECRET_KEY")),

@@ -13,7 +13,7 @@ from roadie import limits
 from roadie.access.gate import Denied, Grant, Unverified
 from roadie.access.policy import Policy
 from roadie.chat.platform import Platform
-from roadie.chat.types import Actor, Content, Form, Incoming, Interaction, Place
+from roadie.chat.types import Actor, Content, Form, Incoming, Interaction, Place, Presence
 from roadie.commands._parsing import censored, parse
 from roadie.errors import RoadieError
 from roadie.plugin import Call, Roadie
@@ -59,6 +59,9 @@ class Reception:
         if self._receive(incoming, acknowledge or (lambda: None)):
             self.catch_up.heard(incoming)
 
+    def presence(self, presence: Presence) -> None:
+        self._roadie.workshop.hooks.fire("presence", presence)
+
     def command(self, interaction: Interaction) -> None:
         calls.slash(self._roadie, interaction, unbound.is_for_binding(self._roadie, interaction))
 
@@ -88,7 +91,8 @@ class Reception:
         policies = self._roadie.gate.channel_file.policies
         for platform in self._roadie.platforms.values():
             notified = {name.removeprefix(f"{platform.id}:") for name in policies.notify}
-            platform.attend(policies.named(platform.id) | notified)
+            rooms = {room.channel for room in self._roadie.gate.rooms if room.platform == platform.id}
+            platform.attend(policies.named(platform.id) | notified | rooms)
 
     def _receive(self, incoming: Incoming, acknowledge: Callable[[], object] = lambda: None) -> bool:
         """Returns whether the message has been stored, in a channel that is worth catching up on."""
@@ -96,6 +100,9 @@ class Reception:
         if self.pairings.hear(incoming) or numbered.hear(self._roadie, incoming, self._oldest_s):
             acknowledge()
             return False
+        if self._roadie.workshop.hooks.filter("claimed", False, incoming):  # A feature has stored it, and checked it.
+            acknowledge()
+            return not self._roadie.platforms[incoming.place.platform].is_private(incoming.place.parent)
         # Platforms keep a thread's messages in order, but bring those of a channel side by side. In a channel that
         # is its own conversation they need an order too, which must be fixed before any decision is waited for.
         earlier, done = self._latest_in_channel.get(incoming.place), Event()

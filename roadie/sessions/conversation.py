@@ -164,6 +164,8 @@ class Conversation:
         if batch[0].retries and (errand := self._seat.next_errand):
             batch = [errand]
         grants = [self._seat.admit(message) for message in batch]
+        if self.session.place.is_backstage and all(grants):  # It acts for its owner, and never with more rights.
+            grants += [self._seat.admit(batch[-1], self.session.owner), grants[-1]]
         if not all(message in waiting for message in batch):
             return
         if not all(grants):

@@ -12,6 +12,7 @@ from typing import Any
 
 from roadie import limits
 from roadie.chat.types import Actor, Attachment, Place
+from roadie.hooks import Hooks
 from roadie.promise import Promise
 from roadie.replies import posts
 from roadie.replies.outbox import Outbox
@@ -45,8 +46,17 @@ class Settlement:
     answer: str
 
 
+@dataclass(frozen=True, slots=True)
+class Settled:
+    """Given to the `settled` action, within the transaction: messages that have one outcome between them."""
+
+    messages: list[Message]
+    settlement: Settlement
+
+
 class Inbox:
-    def __init__(self, database: Database, outbox: Outbox) -> None:
+    def __init__(self, database: Database, outbox: Outbox, hooks: Hooks) -> None:
+        self._hooks = hooks
         self._database = database
         self._outbox = outbox
         self._waiters: dict[int, Promise[Settlement]] = {}
@@ -146,6 +156,8 @@ class Inbox:
         for message in messages:
             message.change(stage=Stage.SETTLED, outcome=settlement.outcome, answer=settlement.answer)
             self._database.after_commit(partial(self._wake, message.id, settlement))
+        if messages:
+            self._hooks.run("settled", Settled(messages, settlement))
 
     def _keep_as_context(self, arrival: Arrival, session: Session) -> Message:
         session.change(active_at=time.time(), is_archived=False)

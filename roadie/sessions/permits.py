@@ -38,7 +38,7 @@ class Permits:
                 return ""
             redact = self._workshop.redact  # Before anything is clipped, which could leave half of a secret.
             shown = replace(call, subject=redact(call.subject), change=redact(call.change))
-            answer = self._ask(_request(shown, list(map(redact, scopes)), grants[-1]))
+            answer = self._ask(replace(_request(shown, list(map(redact, scopes)), grants[-1]), call=call))
             if not answer or answer.values == (DENY,):
                 return f"{answer.actor.name if answer else 'A person'} denied this. Do not try it another way."
             if not set(judge()) <= set(scopes):  # Hours may have passed, and a link may lead elsewhere by now.

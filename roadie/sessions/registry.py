@@ -206,6 +206,7 @@ class Sessions:
             directory=grant.policy.directory,
             folder=list(grant.policy.folder or ()),
             started_by=submission.started_by,
+            is_titled=grant.place.is_backstage,
             backend=submission.backend or self._next_backend(grant),
             is_private=self.workshop.platforms[grant.place.platform].is_private(grant.place),
             **Session.columns(self._thread_for(arrival, grant.place)),

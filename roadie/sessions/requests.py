@@ -12,9 +12,10 @@ from functools import partial
 import gevent
 
 from roadie.access.gate import Denied, Grant
-from roadie.agents.events import Question
+from roadie.agents.events import Question, ToolCall
 from roadie.chat.types import Actor, Attachment, Button, Content, Menu, Option, Place, Upload
 from roadie.errors import UsageError
+from roadie.hooks import Hooks
 from roadie.promise import Promise
 from roadie.redaction import Redactor
 from roadie.replies.outbox import Outbox
@@ -43,6 +44,8 @@ class Ask:
     """What is too long to show."""
     may_answer: Callable[[Grant], bool] = lambda grant: True
     is_permission: bool = False
+    call: ToolCall | None = None
+    """What a permission is for."""
 
 
 @dataclass
@@ -55,7 +58,8 @@ class Request:
 
 
 class Requests:
-    def __init__(self, database: Database, outbox: Outbox, redact: Redactor) -> None:
+    def __init__(self, database: Database, outbox: Outbox, redact: Redactor, hooks: Hooks) -> None:
+        self._hooks = hooks
         self.open: dict[str, Request] = {}
         self._database = database
         self._outbox = outbox
@@ -63,6 +67,9 @@ class Requests:
 
     def ask(self, place: Place, ask: Ask) -> Answer | None:
         """Wait for as long as it takes. None if the question is skipped; killing the greenlet voids it."""
+        if place.is_backstage:  # Nobody is there. The filter gives the function that takes it elsewhere.
+            relay: Callable[[Ask], Answer | None] | None = self._hooks.filter("backstage_relay", None, place)
+            return relay(ask) if relay else None
         if len(ask.question.options) > MOST_OPTIONS:
             ask = _as_list(ask)
         request = Request(secrets.token_hex(6), place, ask)

@@ -17,7 +17,7 @@ from roadie.agents import events
 from roadie.agents.backend import AgentSession, SessionSpec, Verdict
 from roadie.agents.launcher import refuse_sandbox
 from roadie.agents.routing import ModelRequest, Route
-from roadie.chat.types import Button, Content
+from roadie.chat.types import Actor, Button, Content
 from roadie.errors import RoadieError
 from roadie.promise import Promise
 from roadie.sessions import attachments, prompts
@@ -151,22 +151,21 @@ class Seat:
     def wait_for_files(self, messages: list[Message]) -> None:
         gevent.joinall([self._fetching[message.id] for message in messages if self.is_fetching(message)])
 
-    def admit(self, message: Message) -> Grant | None:
+    def admit(self, message: Message, on_behalf_of: Actor | None = None) -> Grant | None:
         """The sender's rights as they are now. A waiting message whose sender has lost them is turned away.
 
         While the host's filters fail, it gets no grant and stays in the queue, but not for ever.
         """
+        actor = on_behalf_of or message.actor
         try:
-            grant = self.workshop.gate.check(message.actor, self.session.place)
+            grant = self.workshop.gate.check(actor, self.session.place)
         except Unverified:
             self._unverified_since = self._unverified_since or time.monotonic()
             if time.monotonic() - self._unverified_since > VERIFY_PATIENCE_S and message in self.waiting:
-                self.turn_away(
-                    [message], f"I could not verify {literal(message.actor.name)}, so their message did not run."
-                )
+                self.turn_away([message], f"I could not verify {literal(actor.name)}, so their message did not run.")
             return None
         except RoadieError:
-            self.refuse(message)
+            self.refuse(message, actor)
             return None
         self._unverified_since = 0
         refusal = None if message.kind == Kind.ERRAND else Spender(self.session, grant).refusal(self.workshop.hooks)
@@ -174,9 +173,10 @@ class Seat:
             self.turn_away([message], refusal.text, buttons=refusal.buttons)
         return None if refusal else grant
 
-    def refuse(self, message: Message) -> None:
+    def refuse(self, message: Message, actor: Actor | None = None) -> None:
         if message in self.waiting:  # It may have left the queue while the decision was awaited.
-            self.turn_away([message], f"{message.actor.name} no longer has access here, so their message did not run.")
+            name = (actor or message.actor).name
+            self.turn_away([message], f"{name} no longer has access here, so their message did not run.")
 
     def turn_away(
         self, messages: list[Message], reason: str, quietly: bool = False, buttons: tuple[Button, ...] = ()

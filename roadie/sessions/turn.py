@@ -83,7 +83,7 @@ class Turn:
         agent = "/".join(filter(None, [session.backend, self.profile.agent]))
         progress = Progress(agent, session.last_model, session.context_tokens, session.context_window)
         progress.verbosity = self.profile.verbosity
-        platform = workshop.platforms[session.platform]
+        platform = workshop.outbox.platform_of(session.place)
         self.view = TurnView(self.id, session.place, progress, platform, workshop.outbox, workshop.redact)
         self.view.answer(messages[0].chat_id if messages else "")
 

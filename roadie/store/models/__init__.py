@@ -23,6 +23,7 @@ from roadie.store.models.sessions import (
     ThreadFolder,
 )
 from roadie.store.models.tasks import RunStatus, Task, TaskRun, TaskState, Timer
+from roadie.store.models.teams import Room, Speech, TeamDay, Teammate
 from roadie.store.models.usage import Allowance, Charge, DayTotal, SessionTotal, Spent
 
 __all__ = [
@@ -51,18 +52,22 @@ __all__ = [
     "Participant",
     "PlacedRow",
     "Reading",
+    "Room",
     "Rotation",
     "Row",
     "Run",
     "RunStatus",
     "Session",
     "SessionTotal",
+    "Speech",
     "Spent",
     "Stage",
     "Standby",
     "Task",
     "TaskRun",
     "TaskState",
+    "TeamDay",
+    "Teammate",
     "ThreadFolder",
     "Timer",
     "Welcome",
