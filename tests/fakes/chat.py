@@ -64,6 +64,7 @@ class Message:
     deleted: bool = False
     private_to: str | None = None
     reply_to: str | None = None
+    speaker: str = ""  # The nick or user name of the persona under which the bot said it.
     notice: bool = False  # In the service's history, but said by nobody: "started a thread", "is thinking".
     can_branch: bool = True
     is_unconfirmed: bool = False  # The response to its posting was lost.

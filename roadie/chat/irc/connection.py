@@ -14,9 +14,10 @@ from irctokens.line import Line
 from roadie.chat.irc.inbound import Assembler, Said
 from roadie.chat.irc.link import Link
 from roadie.chat.irc.login import Login
+from roadie.chat.irc.roster import Roster
 from roadie.chat.irc.server import Server
 from roadie.chat.irc.wire import command, is_error, parameter, sender, tag
-from roadie.chat.platform import Forbidden, Refused, Unavailable
+from roadie.chat.platform import ChatError, Forbidden, Refused, Unavailable
 from roadie.errors import UsageError
 
 log = logging.getLogger(__name__)
@@ -44,18 +45,31 @@ class Connection:
         """`on_state` is told why there is no connection, or nothing once there is one. Neither may wait."""
         self.login = login
         self.server = Server(login.nick)
+        self.roster = Roster(self.server)
+        """Empty unless `_observe` feeds it."""
+        self.address = ""
+        """Our `user@host`, from the first join on."""
+        self.wanted: frozenset[str] = frozenset()
         self._on_said = on_said
         self._on_state = on_state
         self._link: Link | None = None
-        self._wanted: frozenset[str] = frozenset()
+        self._is_up = Event()
         self._seats: dict[str, _Seat] = {}
         self._names: dict[str, str] = {}
         self._keepers = Group()
+
+    @property
+    def is_connected(self) -> bool:
+        return self._link is not None
+
+    def await_connection(self) -> None:
+        self._is_up.wait()
 
     def run(self) -> None:
         """Until killed. Raises `UsageError` if the first login is refused; a later refusal may be services' fault."""
         failures, has_connected = 0, False
         while True:
+            self._await_turn()
             began_at = time.monotonic()
             try:
                 link = Link(self.login)
@@ -64,7 +78,8 @@ class Connection:
             except (Unavailable, UsageError) as error:
                 if isinstance(error, UsageError) and not has_connected:
                     raise
-                log.warning("IRC: %s; connecting again", trouble := str(error).partition("\n")[0])
+                trouble = str(error).partition("\n")[0]
+                log.warning("IRC: %s; connecting again as %s", trouble, self.login.nick)
                 self._on_state(trouble)
             failures = 0 if time.monotonic() - began_at > STEADY_S else min(failures + 1, 8)
             gevent.sleep(min(self.login.line_interval_s / 2 * 2**failures, LONGEST_PAUSE_S))
@@ -76,10 +91,10 @@ class Connection:
 
     def attend(self, channels: Collection[str]) -> None:
         """Be in these channels and no others, from now on."""
-        self._wanted = frozenset(channels)
+        self.wanted = frozenset(channels)
         if not self._link:
             return
-        self._names = {self.server.fold(name): name for name in sorted(self._wanted)}
+        self._names = {self.server.fold(name): name for name in sorted(self.wanted)}
         for folded, seat in self._seats.items():
             if folded not in self._names:
                 seat.has_changed.set()
@@ -102,33 +117,60 @@ class Connection:
         if seat.problem:
             raise Forbidden(seat.problem)
 
+    def await_seat(self, channel: str) -> None:
+        """However long it takes, unless the channel is not one of ours."""
+        while channel in self.wanted:
+            with contextlib.suppress(ChatError):
+                return self.require_seat(channel)
+            gevent.sleep(max(self.login.line_interval_s, 0.1))
+        return None
+
+    def _await_turn(self) -> None:
+        """Before each attempt to connect."""
+
+    def _observe(self, line: Line) -> None:
+        """Each line that is neither speech nor history. Must not wait."""
+
+    def _join(self, name: str) -> list[Line]:
+        return self.ask(command("JOIN", name))
+
+    def _furnish(self, name: str) -> None:
+        """After each join, before anything is said. Raises `ChatError` to leave again."""
+
     def _serve(self, link: Link) -> None:
         self._link, self.server, assembler = link, link.server, Assembler()
+        self.roster = Roster(self.server)
         try:
-            self.attend(self._wanted)
+            self.attend(self.wanted)
+            self._is_up.set()
             self._keepers.spawn(self._keep_nick)
             self._on_state("")
             link.listen(lambda line: self._hear(line, assembler))
         finally:
+            self._is_up.clear()
             self._link, seats, self._seats = None, self._seats, {}
             self._keepers.kill()
             for seat in seats.values():
                 seat.is_settled.set()
 
     def _hear(self, line: Line, assembler: Assembler) -> None:
-        is_ours, seat = self.server.is_us(sender(line)), self._seats.get(self.server.fold(parameter(line, 0)))
         if said := assembler.take(line):
             is_replayed = said.is_history
             if heard_at := self._seats.get(self.server.fold(said.target)):
                 is_replayed |= bool(said.time) and said.time < heard_at.joined_at
             if not (is_replayed or self.server.is_us(said.nick)):
                 self._on_said(said)
-        elif tag(line, "batch"):
-            return
-        elif line.command == "NICK" and is_ours:
+        elif not tag(line, "batch"):
+            self._observe(line)
+            self._follow(line)
+
+    def _follow(self, line: Line) -> None:
+        is_ours, seat = self.server.is_us(sender(line)), self._seats.get(self.server.fold(parameter(line, 0)))
+        if line.command == "NICK" and is_ours:
             self.server.nick = parameter(line, 0)
         elif seat and line.command == "JOIN" and is_ours:
             seat.problem, seat.joined_at = "", tag(line, "time")
+            self.address = (line.source or "").partition("!")[2]
         elif seat and line.command == "KICK" and self.server.is_us(parameter(line, 1)):
             seat.problem = f"{sender(line) or 'the server'} kicked me ({parameter(line, 2)})"
             seat.has_changed.set()
@@ -141,10 +183,7 @@ class Connection:
         pause_s = REJOIN_AFTER_LINES * self.login.line_interval_s
         with contextlib.suppress(Unavailable):
             while folded in self._names:
-                errors = list(filter(is_error, self.ask(command("JOIN", name))))
-                if errors and seat.problem:
-                    seat.problem = f"I may not join ({parameter(errors[0], -1)})"
-                seat.is_settled.set()
+                self._take_seat(seat, name)
                 while not seat.problem and folded in self._names:
                     seat.has_changed.clear()
                     seat.has_changed.wait()
@@ -157,6 +196,19 @@ class Connection:
             seat.is_settled.set()
             if not seat.problem:
                 self.ask(command("PART", name))
+
+    def _take_seat(self, seat: _Seat, name: str) -> None:
+        seat.is_settled.clear()
+        errors = list(filter(is_error, self._join(name)))
+        if errors and seat.problem:
+            seat.problem = f"I may not join ({parameter(errors[0], -1)})"
+        try:
+            if not seat.problem:
+                self._furnish(name)
+        except (Forbidden, Refused) as error:
+            self.ask(command("PART", name))
+            seat.problem = str(error)
+        seat.is_settled.set()
 
     def _keep_nick(self) -> None:
         """After a broken connection, our own ghost holds the nick for a while."""

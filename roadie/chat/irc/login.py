@@ -23,6 +23,9 @@ class Login:
     trusts_nicks: bool = False
     line_interval_s: float = 2
     ping_interval_s: float = 60
+    spare_nick: str = ""
+    """The first to try if `nick` is taken."""
+    real_name: str = "Roadie"
 
     @classmethod
     def parse(cls, url: str, password: str, trusts_nicks: bool) -> "Login":

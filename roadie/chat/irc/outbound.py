@@ -51,6 +51,11 @@ def lines(content: Content, nicks: Sequence[str]) -> list[str]:
     return found
 
 
+def signed(speaker: str, texts: Sequence[str]) -> list[str]:
+    """For a persona that cannot say them itself."""
+    return [f"{BOLD}{_visible(speaker)}:{BOLD} {texts[0]}", *texts[1:]]
+
+
 def commands(texts: Sequence[str], target: str, server: Server) -> list[list[Line]]:
     """Each is one line, or one multiline batch."""
     most_lines, most_bytes = server.batch_limits

@@ -3,7 +3,7 @@
 import re
 import time
 
-from roadie.chat.irc.connection import Connection
+from roadie.chat.irc.host import Host
 from roadie.chat.irc.inbound import Said
 from roadie.chat.irc.server import lower
 from roadie.chat.irc.wire import command, parameter
@@ -14,11 +14,12 @@ PLATFORM = "irc"
 PROOF_HOLDS_S = 1
 MOST_REMEMBERED = 10_000
 LOGGED_IN_AS = "330"
+WHO_IS_THERE = "354"
 _ONE_NICK = re.compile(r"[^\s,:#&$*?!@.+%~][^\s,*?!@]*")
 
 
 class People:
-    def __init__(self, connection: Connection) -> None:
+    def __init__(self, connection: Host) -> None:
         self._connection = connection
         self._last_heard: dict[str, tuple[str, float]] = {}
 
@@ -28,7 +29,33 @@ class People:
             return None
         if not said.is_history:
             self._remember(user_id, said.nick)
-        return Actor(PLATFORM, user_id, said.nick, is_bot=said.is_bot)
+        return Actor(PLATFORM, user_id, self.shown(said.nick), is_bot=said.is_bot)
+
+    def shown(self, nick: str) -> str:
+        """The name of someone who is not one of our personas."""
+        return f"{nick} (not the teammate)" if self._connection.cast.resembles(nick) else nick
+
+    def members(self, channel: str) -> list[Actor]:
+        """The id is empty for someone whose account is unknown."""
+        connection = self._connection
+        connection.require_seat(channel)
+        found = dict.fromkeys(connection.roster.nicks(channel), ("", ""))
+        if "WHOX" in connection.server.features:
+            for line in connection.ask(command("WHO", channel, "%nfa")):
+                if line.command == WHO_IS_THERE and len(line.params) == 4:
+                    _, nick, flags, account = line.params
+                    found[nick] = flags, "" if account == "0" else account
+        bot_flag = connection.server.features.get("BOT") or "B"
+        return [
+            Actor(
+                PLATFORM,
+                lower(account or nick * connection.login.trusts_nicks),
+                self.shown(nick),
+                is_bot=bot_flag in flags,
+            )
+            for nick, (flags, account) in found.items()
+            if not connection.is_ours(nick, account)
+        ]
 
     def nick(self, user_id: str) -> str:
         return self._last_heard.get(user_id, (user_id, 0))[0]

@@ -9,14 +9,16 @@ from functools import partial
 
 from roadie.chat.irc import history, outbound
 from roadie.chat.irc.connection import Connection
+from roadie.chat.irc.host import Host
 from roadie.chat.irc.inbound import Said, addressed
 from roadie.chat.irc.login import Login
 from roadie.chat.irc.people import PLATFORM, People
+from roadie.chat.irc.roster import Move
 from roadie.chat.irc.server import HISTORY, is_channel, lower
 from roadie.chat.irc.wire import command, is_error, parameter
 from roadie.chat.lanes import Lanes
-from roadie.chat.platform import Abilities, Forbidden, Listener, Platform, Refused
-from roadie.chat.types import Actor, Channel, CommandHint, Content, Incoming, Place
+from roadie.chat.platform import Abilities, ChatError, Forbidden, Listener, Platform, Refused
+from roadie.chat.types import Actor, Channel, CommandHint, Content, Incoming, Place, Presence
 from roadie.errors import UsageError
 
 log = logging.getLogger(__name__)
@@ -29,6 +31,7 @@ LOG_IN_EVERY_LINES = 15
 
 class Irc(Platform):
     id = PLATFORM
+    has_notebook = True
 
     def __init__(self, login: Login, most_lines: float) -> None:
         super().__init__()
@@ -42,8 +45,13 @@ class Irc(Platform):
             has_edits=False,
             has_buttons=False,
             has_uploads=False,
+            has_personas=True,
         )
-        self._connection = Connection(login, self._on_said, self._on_state)
+        self._connection = Host(login, lambda: self.notebook, self._on_said, self._on_move, self._on_state)
+        self._cast = self._connection.cast
+        self._named: set[str] = set()
+        self._new_rooms: set[str] = set()
+        """Those that `attend` has not been given yet."""
         self._people = People(self._connection)
         self._lanes = Lanes()
         self._arrived: dict[str, tuple[list[str], int]] = {}
@@ -56,10 +64,30 @@ class Irc(Platform):
         try:
             self._connection.run()
         finally:
+            self._cast.close()
             self._lanes.close()
 
     def attend(self, named: Collection[str]) -> None:
-        self._connection.attend([channel.id for channel in self.channels(named)])
+        self._named = {channel.id for channel in self.channels(named)}
+        self._new_rooms -= self._named
+        self._connection.attend(self._named | self._new_rooms)
+        self._cast.refresh()
+
+    def embody(self, personas: Mapping[str, Collection[str]]) -> None:
+        self._cast.embody(personas)
+
+    def members(self, place: Place) -> list[Actor]:
+        if place.channel.startswith(QUERY):
+            return [self.member(place, place.channel[1:])]
+        return self._people.members(place.channel)
+
+    def open_room(self, place: Place, name: str) -> Place:
+        if not is_channel(place.channel):
+            raise Refused("a room is opened from a channel, not from a query")
+        room = self._connection.rooms.name(place.channel, name, self._named)
+        self._new_rooms.add(room)
+        self.attend(self._named)
+        return Place(self.id, room)
 
     def channel(self, channel_id: str) -> Channel:
         return Channel(channel_id, is_direct=channel_id.startswith(QUERY), has_threads=False)
@@ -75,12 +103,20 @@ class Irc(Platform):
         lines = outbound.lines(content, [self._people.nick(user_id) for user_id in content.notify])
         earlier, done = self._arrived.get(key, (lines, 0))
         done = done if earlier == lines else 0
+        voice = self._cast.voice(content.speaker, place.channel if is_channel(place.channel) else "")
+        is_unsigned = bool(content.speaker)
         while done < len(lines):
-            target, server = self._target(place.channel), self._connection.server
-            some = lines[done : done + server.batch_limits[0]]
-            for each in outbound.commands(some, target, server):
-                if error := next(filter(is_error, self._connection.ask(*each)), None):
-                    raise (Refused if error.command in ("FAIL", "412", "417") else Forbidden)(parameter(error, -1))
+            target = self._target(place.channel)
+            some = lines[done : done + self._connection.server.batch_limits[0]]
+            if voice:
+                try:
+                    _say(voice, target, some)
+                except ChatError:
+                    voice = None
+                    continue
+            else:
+                _say(self._connection, target, outbound.signed(content.speaker, some) if is_unsigned else some)
+                is_unsigned = False
             done += len(some)
             self._arrived[key] = lines, done
         self._arrived.pop(key, None)
@@ -107,8 +143,8 @@ class Irc(Platform):
             return []
         is_query = channel_id.startswith(QUERY)
         target = self._people.nick(channel_id[1:]) if is_query else self._target(channel_id)
-        others = (said for said in history.after(connection, target, since) if not connection.server.is_us(said.nick))
-        found = (self._incoming(said, history.moment(said)) for said in others if not self._is_own_account(said))
+        others = (said for said in history.after(connection, target, since) if not connection.was_ours(said))
+        found = (self._incoming(said, history.moment(said), connection.persona_once(said.target)) for said in others)
         return [incoming for incoming in found if incoming and incoming.place.channel == channel_id]
 
     def link(self, place: Place) -> str:
@@ -120,22 +156,18 @@ class Irc(Platform):
         self._connection.require_seat(channel_id)
         return channel_id
 
-    def _is_own_account(self, said: Said) -> bool:
-        """Our earlier lines may be under another nick."""
-        return lower(said.account or said.nick) == lower(self._connection.login.account)
-
-    def _incoming(self, said: Said, sent_at: float) -> Incoming | None:
+    def _incoming(self, said: Said, sent_at: float, addressee: str) -> Incoming | None:
         connection, is_query = self._connection, not is_channel(said.target.lstrip("~@%+"))
         said, is_mention = addressed(said, {connection.server.nick, connection.login.nick})
         if not (actor := self._people.actor(said)):
             if (is_mention or is_query) and not (said.is_history or said.is_bot):
                 self._remind(said.nick)
             return None
-        if is_query and (said.is_history or connection.server.is_us(said.target)):
+        if is_query and (said.is_history or addressee or connection.server.is_us(said.target)):
             channel = QUERY + actor.id
         elif not (channel := connection.channel_named(said.target)):
             return None
-        return Incoming(said.id, Place(self.id, channel), actor, said.text, sent_at, is_mention)
+        return Incoming(said.id, Place(self.id, channel), actor, said.text, sent_at, is_mention, addressee=addressee)
 
     def _remind(self, nick: str) -> None:
         """Seldom, so that strangers cannot use up the lines that answers need."""
@@ -147,12 +179,25 @@ class Irc(Platform):
     def _notice(self, nick: str, text: str) -> None:
         self._connection.ask(command("NOTICE", nick, text))
 
-    def _on_said(self, said: Said) -> None:
-        if incoming := self._incoming(said, time.time()):
+    def _on_said(self, said: Said, addressee: str) -> None:
+        if self._connection.is_ours(said.nick, said.account):
+            return
+        if incoming := self._incoming(said, time.time(), addressee):
             self._lanes.run(incoming.place.channel, partial(self._listener.message, incoming))
+
+    def _on_move(self, move: Move) -> None:
+        presence = Presence(Place(self.id, move.channel), self._people.shown(move.nick), move.has_joined)
+        self._lanes.run(move.channel, partial(self._listener.presence, presence))
 
     def _on_state(self, trouble: str) -> None:
         self.trouble = trouble
         if not trouble:
+            self._cast.refresh()
             self._listener.connected(self)
             self.ready.set()
+
+
+def _say(connection: Connection, target: str, lines: list[str]) -> None:
+    for each in outbound.commands(lines, target, connection.server):
+        if error := next(filter(is_error, connection.ask(*each)), None):
+            raise (Refused if error.command in ("FAIL", "412", "417") else Forbidden)(parameter(error, -1))

@@ -38,12 +38,13 @@ class _Registration:
         self._server = Server(login.nick)
         self._offered: dict[str, str] = {}
         self._is_logged_in = False
+        self._spare_nick = login.spare_nick
 
     def run(self) -> Server:
         self._wire.send(
             command("CAP", "LS", "302"),
             command("NICK", self._login.nick),
-            command("USER", "roadie", "0", "*", "Roadie"),
+            command("USER", "roadie", "0", "*", self._login.real_name),
         )
         while (line := self._wire.receive()).command not in END_OF_WELCOME:
             self._take(line)
@@ -67,7 +68,8 @@ class _Registration:
             case "432" | "464":
                 raise UsageError(f"{login.host} refused {login.nick} ({reason}).\nCheck ROADIE_IRC_URL.")
             case taken if taken in NICK_TAKEN:
-                self._wire.send(command("NICK", f"{login.nick[:6]}{secrets.randbelow(1000):03}"))
+                self._wire.send(command("NICK", self._spare_nick or f"{login.nick[:6]}{secrets.randbelow(1000):03}"))
+                self._spare_nick = ""
             case "001":
                 if login.password and not self._is_logged_in:
                     raise Unavailable(f"{login.host} offers no SASL login for ROADIE_IRC_PASSWORD at the moment")

@@ -3,6 +3,7 @@
 import contextlib
 import re
 from collections import deque
+from functools import cache
 
 from gevent import socket, ssl
 from gevent.lock import Semaphore
@@ -27,11 +28,10 @@ class Wire:
             self._socket = socket.create_connection((login.host, login.port), TIMEOUT_S)
             self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             if login.is_tls:
-                context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-                context.load_default_certs()
-                self._socket = context.wrap_socket(self._socket, server_hostname=login.host)
+                self._socket = _tls().wrap_socket(self._socket, server_hostname=login.host)
         except OSError as error:
             if problem := getattr(error, "verify_message", ""):
+                _tls.cache_clear()
                 raise Unavailable(f"the certificate of {login.host} is not trusted ({problem})") from None
             raise Unavailable(f"could not connect to {login.host}:{login.port} ({_name(error)})") from None
 
@@ -97,6 +97,14 @@ def sender(line: Line) -> str:
 
 def is_error(line: Line) -> bool:
     return line.command == "FAIL" or (line.command.isdigit() and line.command[0] in "45")
+
+
+@cache
+def _tls() -> ssl.SSLContext:
+    """One for all connections, since each would hold its own copy of every authority's certificate."""
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    context.load_default_certs()
+    return context
 
 
 def _name(error: OSError) -> str:

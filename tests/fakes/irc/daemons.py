@@ -13,8 +13,8 @@ from tests.stage import ROOT, TOOLS_PATH, eventually
 
 PATH = f"{TOOLS_PATH}:/usr/sbin"
 MODULES = (
-    "cap sasl services_account spanningtree hidechans botmode chanhistory ircv3 ircv3_accounttag ircv3_batch "
-    "ircv3_ctctags ircv3_msgid ircv3_servertime"
+    "cap sasl services_account spanningtree hidechans botmode chanhistory inviteexception ircv3 ircv3_accounttag "
+    "ircv3_batch ircv3_ctctags ircv3_msgid ircv3_servertime"
 )
 INSPIRCD = """
 <server name="irc.test" description="Test" network="Test" id="1AA">

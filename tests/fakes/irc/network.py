@@ -40,7 +40,11 @@ class FakeIrc(FakeChat):
         self.lines = []  # What people have received from the bot.
         self.joined = set()
         self.rooms = []  # Further channels for the stage to bind.
+        self.opened = []  # The rooms that the bot has made secret. Until `follow`, their posts are read off the wire.
+        self.invitations = []  # The nick and the channel of each that a person has received.
+        self.refuses_personas = False
         self.loses_receipt_of = None
+        self._persona_nicks = set()
         self._is_strict = is_strict
         self._clients = {}
         self._ids = itertools.count(1)
@@ -101,6 +105,24 @@ class FakeIrc(FakeChat):
     def wait_joined(self, place):
         self.wait(lambda: place.channel in self.joined, f"the bot to join {place.channel}")
 
+    def follow(self, place, user=None):
+        """Returns the place as `posts` and `say` take it."""
+        self.call(self._clients[user or self.owner].join, place.channel)
+        return Place(place.channel, place.channel)
+
+    def personas(self, place=None):
+        """The nicks that are connected, or in a channel."""
+        relays = [it for it in list(self.sockets) if it.is_persona and it.live and it.nick]
+        return {it.nick for it in relays if not place or place.channel in it.channels}
+
+    def tell(self, nick, text, user=None):
+        """Write to a persona's query, once it is connected."""
+        user = user or self.owner
+        self.wait(lambda: nick in self.personas(), f"{nick} to connect")
+        message = self._note(self.add_dm(user), user, text)
+        self.send(f"PRIVMSG {nick} :{text}", user=user)
+        return message
+
     def say(self, place, text, user=None, mention=False, unheard=False):
         """While the bot is connected, this waits for it to join, unless the message is meant to go `unheard`."""
         user, is_query = user or self.owner, place.channel.startswith("@")
@@ -159,6 +181,15 @@ class FakeIrc(FakeChat):
             self.refuse(line.command, data, "the line is too long, or has a character that no text may have")
         self.requests.append(Request(line.command, line.params, 200))
         relay.unreceipted.append(line)
+        if line.command == "USER" and line.params[-1] != "Roadie":
+            relay.is_persona = True
+            if self.refuses_personas:
+                relay.close()
+        elif line.command == "MODE" and line.params[0].startswith("#") and "s" in "".join(line.params[1:2]):
+            self.opened += {Place(line.params[0], line.params[0])} - set(self.opened)
+        elif line.command == "PRIVMSG" and self._is_unwatched(room := Place(line.params[0], line.params[0])):
+            self._gather(room, line.params[1], False, relay.nick * relay.is_persona)
+            self.changed()
         if self.loses_receipt_of and line.command == "PRIVMSG" and self.loses_receipt_of in line.params[1]:
             self.loses_receipt_of = None
             relay.is_deaf = True
@@ -171,23 +202,34 @@ class FakeIrc(FakeChat):
         if not data.strip():
             return True
         line = tokenise(data.rstrip(b"\r\n"))
-        is_own = (line.source or "").startswith(f"{self.bot_nick}!")
+        is_own = (line.source or "").startswith(f"{relay.nick}!")
+        joined = relay.channels if relay.is_persona else self.joined
+        if line.command == "001" or (line.command == "NICK" and is_own):
+            self._name(relay, line.params[0])
         if line.command == "001":
-            relay.ready, self.bot_nick = True, line.params[0]
-            self.joined.clear()
+            relay.ready = not relay.is_persona
+            joined.clear()
         elif line.command == "PONG":
             while relay.unreceipted and relay.unreceipted.popleft().command != "PING":
                 pass
-        elif line.command == "NICK" and is_own:
-            self.bot_nick = line.params[0]
         elif line.command == "JOIN" and is_own:
-            self.joined.add(line.params[0])
-        elif line.command == "KICK" or (line.command == "PART" and is_own):
-            self.joined.discard(line.params[0])
+            joined.add(line.params[0])
+        elif (line.command == "KICK" and line.params[1] == relay.nick) or (line.command == "PART" and is_own):
+            joined.discard(line.params[0])
         elif line.command == "PRIVMSG" and (message := self._on_the_way.pop(line.params[1], None)):
             message.delivered_at = perf_counter()
         self.changed()
         return True
+
+    def _is_unwatched(self, place):
+        return place in self.opened and place.channel not in self._clients[self.owner].channels
+
+    def _name(self, relay, nick):
+        relay.nick = nick
+        if relay.is_persona:
+            self._persona_nicks.add(nick)
+        else:
+            self.bot_nick = nick
 
     def _ports(self):
         port, strict_port = daemons.inspircd()
@@ -255,18 +297,26 @@ class FakeIrc(FakeChat):
         return message
 
     def _hear(self, client, line):
-        if line.command not in ("PRIVMSG", "NOTICE") or not (line.source or "").startswith(f"{self.bot_nick}!"):
+        nick = (line.source or "").partition("!")[0]
+        is_persona = nick in self._persona_nicks and "roadie@" in line.source
+        if line.command == "INVITE":
+            self.invitations.append(tuple(line.params[:2]))
+            self.changed()
+        if line.command not in ("PRIVMSG", "NOTICE") or not (is_persona or nick == self.bot_nick):
             return
         target, text = line.params
         is_query = not target.startswith("#")
         if is_query or client is self._clients[self.owner]:
             self.lines.append(line)
             name = f"@{client.nick.lower()}" if is_query else target
-            self._gather(Place(name, name), text, "draft/multiline-concat" in (line.tags or {}))
+            self._gather(Place(name, name), text, "draft/multiline-concat" in (line.tags or {}), nick * is_persona)
             self.changed()
 
-    def _gather(self, place, text, continues):
-        post = self._open.pop(place, None) or self._new(place, self.bot)
+    def _gather(self, place, text, continues, speaker):
+        post = self._open.pop(place, None)
+        if not post or post.speaker != speaker:
+            post = self._new(place, self.bot)
+            post.speaker = speaker
         self._numbers.setdefault(post, []).extend((label, number) for number, label in _CHOICE.findall(text))
         post.is_unconfirmed |= text in self._doubted and not text.startswith(GREY)
         post.pings |= {user.id for user in self._clients if text.startswith(f"{user.name}: ")}

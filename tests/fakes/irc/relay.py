@@ -19,6 +19,9 @@ class Relay:
         self.ready = self.silent = False
         self.is_deaf = False  # Whether it breaks at the server's next line.
         self.live = True
+        self.is_persona = False
+        self.nick = ""
+        self.channels = set()
         self.unreceipted = deque()
         self._chat = chat
         self._reader = reader
