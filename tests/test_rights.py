@@ -36,6 +36,7 @@ CHAT = {
     "account": "sessions",
     "limits": "sessions",
     "memory": "sessions",
+    "team": "sessions",
     "switch": "sessions",
     "flags": "shell",
 }
@@ -47,6 +48,7 @@ SHELL = {
     "session show": "sessions",
     "send --channel $ROADIE_CHANNEL_ID hello": "sessions",
     "task list": "sessions",
+    "team list": "sessions",
     "usage": "admin",
     "limits": "admin",
     "upload-to-chat notes.txt": "sessions",

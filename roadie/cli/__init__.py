@@ -42,7 +42,18 @@ COMMANDS = sorted(
     for name in os.listdir(os.path.dirname(__file__))
     if not name.startswith(("_", "."))
 )
-CHECKED_BY_THE_SERVICE = ("chat", "completion", "help", "pair", "send", "session", "status", "task", "upload-to-chat")
+CHECKED_BY_THE_SERVICE = (
+    "chat",
+    "completion",
+    "help",
+    "pair",
+    "send",
+    "session",
+    "status",
+    "task",
+    "team",
+    "upload-to-chat",
+)
 """From a tool shell, every other subcommand needs `admin`."""
 
 

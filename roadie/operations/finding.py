@@ -18,6 +18,7 @@ from peewee import SqliteDatabase, Tuple
 
 from roadie.access.gate import Denied
 from roadie.access.policy import Policy
+from roadie.chat.platform import Refused
 from roadie.chat.types import Actor, Place
 from roadie.errors import UsageError
 from roadie.plugin import Roadie
@@ -98,6 +99,18 @@ def running(roadie: Roadie, actor: Actor, place: Place) -> list[Conversation]:
 
 def admits(roadie: Roadie, actor: Actor, place: Place) -> bool:
     return actor.rank == "host" or roadie.gate.admits(actor, place)
+
+
+def as_of_now(roadie: Roadie, creator: Actor, place: Place) -> Actor:
+    """Rights come from ranks and roles, and those that were stored may have been taken away since."""
+    if creator.rank in ("host", "service") or creator.platform != place.platform:
+        return creator
+    try:
+        found = roadie.platforms[place.platform].member(place, creator.id)
+    except Refused:
+        raise Denied(f"{creator.name}, whose work it is, is no longer here.") from None
+    is_unknown = found == Actor(creator.platform, creator.id, creator.id)  # The platform cannot look people up.
+    return creator if is_unknown else found
 
 
 def require_access(roadie: Roadie, actor: Actor, session: Session) -> None:

@@ -75,9 +75,9 @@ def deliver(roadie: Roadie, actor: Actor, options: Options, key: str) -> Message
     return _submit(roadie, prepare(roadie, actor, options, key))
 
 
-def prepare(roadie: Roadie, actor: Actor, options: Options, key: str = "") -> Submission:
-    """All of `deliver`'s checks. Nothing is stored."""
-    place = destination(roadie, actor, options)
+def prepare(roadie: Roadie, actor: Actor, options: Options, key: str = "", place: Place | None = None) -> Submission:
+    """All of `deliver`'s checks. Nothing is stored. A `place` stands in for the options' destination."""
+    place = place or destination(roadie, actor, options)
     needed = Capability.SHELL if options.get("cwd") else Capability.SESSIONS
     grant = roadie.gate.check(_attributed(roadie, actor, place, options.get("user") or ""), place, needed)
     grant.require_member()
@@ -223,7 +223,7 @@ def _attributed(roadie: Roadie, actor: Actor, place: Place, user: str) -> Actor:
 
 def _in_folder(roadie: Roadie, grant: Grant, name: str) -> Grant:
     folder = folders.choose(roadie.workshop, grant.policy, name)
-    if grant.place.thread and folder != grant.policy.folder:
+    if grant.place.thread and not grant.place.is_backstage and folder != grant.policy.folder:
         raise UsageError(f"That conversation keeps its directory, {grant.policy.directory}. --cwd is for a new thread.")
     policy = grant.policy.within(folder)
     if sandbox := sandbox_of(policy):  # Its agent can make any repository pass for a worktree of the project.

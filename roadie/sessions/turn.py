@@ -36,6 +36,7 @@ from roadie.sessions.receipts import Receipts
 from roadie.sessions.requests import Answer, Ask
 from roadie.sessions.retrying import Retry, Setback, sleep_until
 from roadie.sessions.seat import Seat
+from roadie.sessions.sections import Section
 from roadie.sessions.tokens import Bearer, shell_variables
 from roadie.sessions.tools import BridgeTool, Caller
 from roadie.store.database import StorageFailure
@@ -124,6 +125,11 @@ class Turn:
         agents_rules = [self.profile.permissions, *(caller.permissions for caller in callers)]
         refusal = Permits(self._workshop, self.session, self.ask).refusal(call, self.grants, agents_rules)
         return Verdict(refusal) if refusal else Verdict(environment=self._environment())
+
+    @property
+    def messages(self) -> list[Message]:
+        """Those that it has taken up and not answered."""
+        return self._seen
 
     @property
     def spender(self) -> Spender:
@@ -231,7 +237,7 @@ class Turn:
         except Exception:
             self._end_early(self._own_failure())
             return
-        sections = [] if is_compaction else self.handover.sections_for(self.grants[-1])
+        sections = [] if is_compaction else self._sections()
         self._seat.wait_for_files(self._seen)
         self._task = "" if self._seen[0].kind == Kind.COMPACT else self._seen[0].text
         if self._aborted_by or self._gives_way:
@@ -242,6 +248,9 @@ class Turn:
             agent.compact(self._seen[0].text)
         else:
             agent.prompt(prompts.for_turn(self._seen, history, self._receipts.context_lines, sections, briefing))
+
+    def _sections(self) -> list[Section]:
+        return self._workshop.hooks.filter("turn_sections", self.handover.sections_for(self.grants[-1]), self)
 
     def _stop(self) -> None:
         if self._agent:

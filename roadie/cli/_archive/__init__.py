@@ -21,7 +21,8 @@ AGENTS = "agents"
 MEMORY = "memory"
 FOLDERS = (SESSIONS, FILES, AGENTS, MEMORY)
 SECRETS = (paths.ENV, KEY_FILE)
-SINGLE_FILES = (paths.DATABASE, paths.CHANNELS, *SECRETS)
+TEAM = "team.yaml"
+SINGLE_FILES = (paths.DATABASE, paths.CHANNELS, TEAM, *SECRETS)
 NATIVE_TABLES = ("session", "standby")
 """Those whose `native_id` may be a file."""
 CHUNK_BYTES = 1 << 18

@@ -8,7 +8,6 @@ from gevent.lock import Semaphore
 
 from roadie.access.capabilities import Capability
 from roadie.access.gate import Grant
-from roadie.access.speaker import SpeakerContext
 from roadie.agents.backend import ToolSpec
 from roadie.errors import RoadieError, UsageError
 from roadie.features.memory.notes import MOST_CHARACTERS, Notes
@@ -51,7 +50,7 @@ TOOL = ToolSpec(
 def register(roadie: Roadie) -> None:
     memory = Memory(roadie)
     roadie.add_filter("turn_tools", memory.tools)
-    roadie.add_filter("context_sections", memory.sections)
+    roadie.add_filter("turn_sections", memory.sections)
     roadie.add_action("usage", memory.notice_compaction)
     roadie.add_action("session_error", lambda context: memory.tell_again(context.session_id))
     roadie.add_action("session_idle", memory.make_room)
@@ -70,15 +69,15 @@ class Memory:
     def tools(self, others: dict[str, BridgeTool], turn: Turn) -> dict[str, BridgeTool]:
         return others | {TOOL.name: BridgeTool(TOOL, self._remember)} if turn.grants[0].policy.memory else others
 
-    def sections(self, others: list[Section], speaker: SpeakerContext) -> list[Section]:
-        conversation = self._roadie.sessions.live.get(speaker.session_id)
-        if not (conversation and conversation.turn and (grant := conversation.turn.grants[0]).policy.memory):
+    def sections(self, others: list[Section], turn: Turn) -> list[Section]:
+        grant = turn.grants[0]
+        if not (grant.policy.memory and (conversation := self._roadie.sessions.live.get(turn.session.id))):
             return others
         try:
             text = Notes(self._roadie.workshop, grant).read()
         except RoadieError as error:
             notice = f"⚠️ I am going on without the project's notes. {error}"
-            self._roadie.outbox.say(grant.place, notice, f"memory/{speaker.session_id}")
+            self._roadie.outbox.say(grant.place, notice, f"memory/{turn.session.id}")
             return others
         if self._told.get(conversation) == (told := (conversation.session.backend, text)):
             return others

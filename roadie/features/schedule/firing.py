@@ -12,12 +12,11 @@ from typing import Any
 
 from gevent.lock import Semaphore
 
-from roadie.chat.platform import Refused
-from roadie.chat.types import Actor, Content, Place
+from roadie.chat.types import Content, Place
 from roadie.errors import OWN_FAULT, RoadieError
 from roadie.features._listings import NOWHERE
 from roadie.features.schedule import book, pre_run, when
-from roadie.operations import send
+from roadie.operations import finding, send
 from roadie.plugin import Roadie
 from roadie.store.database import StorageFailure
 from roadie.store.models import Message, Outcome, RunStatus, Session, Task, TaskRun, TaskState
@@ -101,7 +100,7 @@ def _attempt(roadie: Roadie, run: TaskRun) -> tuple[RunStatus | None, str]:
 
 def _send(roadie: Roadie, run: TaskRun, task: Task) -> Message:
     place = _sleepers_place(roadie, task) if task.sleeper else task.place
-    actor, facts = _as_of_now(roadie, task.creator, place), _facts(task, run)
+    actor, facts = finding.as_of_now(roadie, task.creator, place), _facts(task, run)
     options = _send_options(task, place)
     if run.status == RunStatus.CHECKING:
         raise RoadieError("Roadie restarted during the pre-run command, which is not run again.")
@@ -145,18 +144,6 @@ def _sleepers_place(roadie: Roadie, task: Task) -> Place:
     if not session.is_current or session.is_archived:
         raise pre_run.NotNow("The session has ended.")
     return roadie.sessions.thread_of(session.id)
-
-
-def _as_of_now(roadie: Roadie, creator: Actor, place: Place) -> Actor:
-    """Rights come from ranks and roles, and those that were stored with the task may have been taken away since."""
-    if creator.rank in ("host", "service") or creator.platform != place.platform:
-        return creator
-    try:
-        found = roadie.platforms[place.platform].member(place, creator.id)
-    except Refused:
-        raise RoadieError(f"{creator.name}, whose task it is, is no longer here.") from None
-    is_unknown = found == Actor(creator.platform, creator.id, creator.id)  # The platform cannot look people up.
-    return creator if is_unknown else found
 
 
 def _note(roadie: Roadie, run: TaskRun, status: RunStatus, **fields: object) -> None:

@@ -1,0 +1,103 @@
+"""Start and stop teammates: named agents that work in channels.
+
+Usage:
+  roadie team spawn NAME (--channel ID)... [--agent NAME] [--backend NAME] [--model NAME]
+                    [--cwd DIR] [--prompt TEXT | --prompt-file FILE] [--approver NAME]
+                    [--json] [--data-dir DIR]
+  roadie team (list | status) [--json] [--data-dir DIR]
+  roadie team (attach | shutdown) NAME [--json] [--data-dir DIR]
+
+A teammate is a session that outlasts restarts and speaks under its own name. It
+wakes when it is addressed, as "NAME: …" or "@NAME", and has the rest of what is
+said in its channels as context. It works in the project of its first channel,
+and never with more rights than you have there.
+
+`status` adds what the team has spent. `attach` shows a teammate's own session
+in this terminal, where you can also write to it.
+
+Options:
+  --channel ID        A channel for it to be in.
+  --agent NAME        An agent definition, such as lead.
+  --backend NAME      Its coding agent, if not the channel's.
+  --model NAME        Its model, if not the channel's.
+  --cwd DIR           A subfolder or a git worktree of the project.
+  --prompt TEXT       Its first task. Without one, it waits to be addressed.
+  --prompt-file FILE  The same, from a file.
+  --approver NAME     The teammate, or the id of the person, who gets its requests.
+                      Default: any approver of its first channel.
+  --json              Print JSON.
+  --data-dir DIR      The service's data directory.
+
+Exit status:
+  0  Done.
+  1  It was refused.
+  2  Wrong usage, or no such teammate.
+  3  The service is not running.
+
+Examples:
+  roadie team list
+  roadie team status --json
+"""
+
+from __future__ import annotations
+
+import json
+
+from roadie import limits
+from roadie.cli._client import ask, note, show
+from roadie.cli._table import show_rows
+from roadie.errors import UsageError
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from roadie.cli import Arguments
+
+COLUMNS = {"name": "name", "state": "state", "agent": "agent", "approver": "approver"}
+
+
+def run(arguments: Arguments) -> int:
+    if arguments["spawn"]:
+        _spawn(arguments)
+    elif arguments["shutdown"]:
+        ask(arguments, "team", action="shutdown", name=arguments["NAME"])
+        note(f"{arguments['NAME']} has been shut down.")
+    elif arguments["attach"]:
+        return _attach(arguments)
+    else:
+        _show(arguments)
+    return 0
+
+
+def _spawn(arguments: Arguments) -> None:
+    wishes = {key: arguments[f"--{key}"] for key in ("prompt", "approver", "agent", "backend", "model", "cwd")}
+    if path := arguments["--prompt-file"]:
+        try:
+            with open(path, encoding="utf-8-sig", errors="replace") as file:
+                wishes["prompt"] = file.read(limits.PROMPT_BYTES + 1)
+        except OSError as error:
+            raise UsageError(f"Cannot read {path}: {error.strerror}.") from None
+    result = ask(arguments, "team", action="spawn", name=arguments["NAME"], channels=arguments["--channel"], **wishes)
+    if arguments["--json"]:
+        show(json.dumps(result))
+    else:
+        note(f"{result['name']} has joined the team, as session {result['session_id']}.")
+
+
+def _attach(arguments: Arguments) -> int:
+    from roadie.cli._terminal.attach import converse
+
+    sessions = {it["name"]: it["session_id"] for it in ask(arguments, "team", action="list")}
+    if (name := arguments["NAME"].lower()) not in sessions:
+        raise UsageError(f"There is no teammate {name}. `roadie team list` shows them.")
+    return converse(arguments, session=sessions[name])
+
+
+def _show(arguments: Arguments) -> None:
+    status = ask(arguments, "team", action="status")
+    if arguments["status"] and arguments["--json"]:
+        show(json.dumps(status))
+        return
+    show_rows(status["teammates"], {**COLUMNS, "in": lambda row: " ".join(row["places"])}, arguments["--json"])
+    if arguments["status"]:
+        spent = "; ".join(status["budget"]) or "there is no budget"
+        show(f"{len(status['teammates'])} of at most {status['size']} teammates. Spent: {spent}.")

@@ -1,0 +1,29 @@
+"""Teammates: named sessions that work with people and each other in channels. Nothing is loaded until there is one."""
+
+from functools import cache
+from typing import TYPE_CHECKING
+
+from roadie.plugin import Answer, Call, Command, Roadie
+from roadie.store.models import Room, Teammate
+
+if TYPE_CHECKING:
+    from roadie.features.teams.team import Team
+
+
+def register(roadie: Roadie) -> None:
+    roadie.add_command(Command("team", "Show the teammates, or shut one down", _command, argument="action"))
+    if roadie.database.run(lambda: any(table.select().exists() for table in (Teammate, Room))):
+        team_of(roadie)
+
+
+@cache
+def team_of(roadie: Roadie) -> "Team":
+    from roadie.features.teams.team import Team
+
+    return Team(roadie)
+
+
+def _command(call: Call) -> Answer:
+    from roadie.features.teams import commands
+
+    return commands.run(team_of(call.roadie), call)

@@ -1,0 +1,83 @@
+"""Rooms: a thread for one piece of work, or a channel where there are no threads."""
+
+import re
+from functools import partial
+
+from roadie.access.gate import Grant
+from roadie.chat.types import Place
+from roadie.errors import UsageError
+from roadie.plugin import Roadie
+from roadie.store.models import Room
+from roadie.wording import literal
+
+_NAME = re.compile(r"[a-z0-9][a-z0-9._-]{0,59}")
+
+
+def key_of(place: Place) -> str:
+    return f"{place.channel} {place.real_thread}".strip()
+
+
+def place_of(platform: str, key: str) -> Place:
+    return Place(platform, *key.split(" "))
+
+
+def spot(place: Place) -> Place:
+    """A channel that is its own conversation is still that channel."""
+    return place.parent if place.is_inline else place
+
+
+class Rooms:
+    def __init__(self, roadie: Roadie) -> None:
+        self._roadie = roadie
+        self._places: dict[tuple[Place, str], Place] = {}
+        self._names: dict[Place, str] = {}
+        for room in roadie.database.run(lambda: list(Room.select())):
+            self._remember(room)
+
+    def __contains__(self, place: Place) -> bool:
+        return spot(place) in self._names
+
+    def home_of(self, place: Place) -> Place:
+        return self._roadie.gate.rooms.get(place.parent, place.parent)
+
+    def label(self, place: Place) -> str:
+        return self._names.get(spot(place)) or key_of(place).replace(" ", "/")
+
+    def find(self, home: Place, name: str) -> Place | None:
+        return self._places.get((home, name.lower().removeprefix("#")))
+
+    def open(self, grant: Grant, name: str) -> Place:
+        """In the grant's channel. Opening one that is open gives it again."""
+        roadie, home, name = self._roadie, self.home_of(grant.place), name.lower().removeprefix("#")
+        if not _NAME.fullmatch(name):
+            raise UsageError("A room's name has up to 60 letters, digits, dots, hyphens and underscores.")
+        if place := self.find(home, name):
+            return place
+        platform = roadie.platforms[home.platform]
+        if platform.channel(home.channel).has_threads:
+            key = f"room/{home}/{name}"
+            roadie.database.run(
+                partial(roadie.outbox.add, *roadie.outbox.compose(home, f"Room **{literal(name)}**", key))
+            )
+            place = spot(platform.thread_from(home, roadie.outbox.message_id(key)))
+        else:
+            place = platform.open_room(home, name)
+        row = Room(home=home.channel, name=name, **Room.columns(place))
+
+        def store() -> None:
+            Room.insert(row.__data__).on_conflict_ignore().execute()
+            if place.thread:
+                roadie.outbox.add_thread(place, name)
+
+        roadie.database.run(store)
+        self._remember(row)
+        roadie.workshop.hooks.run("policies_changed", None)
+        return place
+
+    def _remember(self, room: Room) -> None:
+        home = Place(room.platform, room.home)
+        self._places[home, room.name] = room.place
+        if room.place != home:  # Where neither threads nor channels can be made, the channel serves as every room.
+            self._names[room.place] = room.name
+        if room.channel != room.home:
+            self._roadie.gate.rooms[room.place] = home

@@ -1,0 +1,43 @@
+"""The team's budget: what all teammates spend, together."""
+
+from datetime import date
+from typing import TYPE_CHECKING
+
+from roadie.chat.types import Content
+from roadie.errors import UsageError
+from roadie.sessions.metering import Spender, Spending
+from roadie.store.models import TeamDay
+
+if TYPE_CHECKING:
+    from roadie.features.teams.team import Team
+
+USED_UP = "The team's budget is used up, so teammates have stopped. `budget` in team.yaml sets it."
+
+
+class Spent:
+    def __init__(self, team: "Team") -> None:
+        self._team = team
+        this_month = TeamDay.select().where(TeamDay.id >= date.today().isoformat()[:7])
+        self._days: dict[str, TeamDay] = team.roadie.database.run(lambda: {day.id: day for day in this_month})
+        team.roadie.add_action("usage", self._record)
+        team.roadie.add_filter("refusal", self._refusal)
+
+    def during(self, period: str, unit: str) -> float:
+        start = date.today().isoformat()[: 10 if period == "day" else 7]
+        return float(sum(getattr(day, unit) for name, day in self._days.items() if name.startswith(start)))
+
+    def _record(self, spending: Spending) -> None:
+        if self._team.teammate_of(spending.spender.session.id):
+            day = self._days.setdefault(today := date.today().isoformat(), TeamDay(id=today))
+            day.cost += spending.usage.cost
+            day.tokens += spending.usage.tokens
+            self._team.roadie.database.soon(TeamDay.replace(**day.__data__).execute)
+
+    def _refusal(self, other: Content | None, spender: Spender) -> Content | None:
+        if other or not self._team.teammate_of(spender.session.id):
+            return other
+        try:
+            caps = self._team.config().budget
+        except UsageError as error:
+            return Content(str(error))
+        return Content(USED_UP) if any(self.during(cap.period, cap.unit) >= cap.amount for cap in caps) else None

@@ -1,0 +1,27 @@
+"""`roadie team`."""
+
+from typing import Any
+
+from roadie.features.teams import operations, team_of, tools
+from roadie.operations import send
+from roadie.service.control import Request
+
+WISHES = ("prompt", "approver", "agent", "backend", "model", "cwd")
+
+
+def handle(request: Request) -> Any:
+    roadie, arguments, team = request.roadie, request.arguments, team_of(request.roadie)
+    conversation = roadie.sessions.live.get(request.session_id)
+    turn = conversation.turn if conversation else None
+    actor = tools.weakest(turn).actor if turn else request.actor
+    match arguments["action"]:
+        case "spawn":
+            places = [send.destination(roadie, actor, {"channel": name}) for name in arguments["channels"]]
+            wish = operations.Wish(arguments["name"], places, **{key: arguments.get(key) or "" for key in WISHES})
+            mate = operations.spawn(team, actor, wish, turn)
+            return {"name": mate.id, "session_id": mate.session_id}
+        case "shutdown":
+            return operations.shut_down(team, actor, arguments["name"], turn)
+        case "status":
+            return operations.status(team, actor)
+    return operations.listed(team, actor)
