@@ -39,7 +39,7 @@ if TYPE_CHECKING:
 
 
 def run(arguments: Arguments) -> None:
-    from roadie.cli._archive import FILES, SECRETS, SESSIONS, packing
+    from roadie.cli._archive import FILES, SECRETS, SESSIONS, TEAM, packing
 
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that half-done work is taken back.
     data_dir = Path(paths.data_dir(arguments["--data-dir"]))
@@ -47,7 +47,7 @@ def run(arguments: Arguments) -> None:
         raise UsageError(f"There is nothing to back up: {data_dir} has no {paths.DATABASE} that you can read.")
     target = _target(arguments["FILE"] or ".", data_dir / FILES)
     secrets = {name: data_dir / name for name in SECRETS if arguments["--secrets"]}
-    saved = packing.pack(data_dir, {paths.CHANNELS: file_in_use(arguments), **secrets}, target)
+    saved = packing.pack(data_dir, {paths.CHANNELS: file_in_use(arguments), TEAM: data_dir / TEAM, **secrets}, target)
     note(
         f"Saved the database, {count(saved[SESSIONS], 'agent session')}, {count(saved[FILES], 'file')}, "
         f"{'the' if saved[paths.CHANNELS] else 'no'} channel file and "
