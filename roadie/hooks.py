@@ -20,8 +20,8 @@ class Hooks:
         self._callbacks: dict[str, list[tuple[int, Callable[..., Any]]]] = defaultdict(list)
 
     def add(self, name: str, callback: Callable[..., Any], priority: int = 10) -> None:
-        self._callbacks[name].append((priority, callback))
-        self._callbacks[name].sort(key=lambda entry: entry[0])
+        """It makes a new list, since the old one may be running just now."""
+        self._callbacks[name] = sorted([*self._callbacks[name], (priority, callback)], key=lambda entry: entry[0])
 
     def filter(self, name: str, value: Value, context: object, copy: Callable[[Any], Value] = lambda it: it) -> Value:
         """`copy` is applied to what each filter takes and returns, and may raise to have the filter skipped."""

@@ -39,6 +39,7 @@ CHAT = {
     "team": "sessions",
     "switch": "sessions",
     "flags": "shell",
+    "run status": "sessions",
 }
 # Each is harmless where it is allowed, since it lacks something. `stop` and `restart` are only ever refused here.
 SHELL = {

@@ -12,7 +12,7 @@ from peewee import fn
 
 from roadie.sessions.inbox import UNSETTLED
 from roadie.store.database import Database
-from roadie.store.models import Delivery, Message, Row, Run, Speech, Stage, Task, TaskRun, TaskState
+from roadie.store.models import Delivery, Message, PlannedRun, Row, Run, Speech, Stage, Task, TaskRun, TaskState
 
 KEPT_S = 30 * 24 * 3600  # Longer than catch-up looks back, so a pruned message is never taken for a new one.
 FIRST_AFTER_S = 2
@@ -37,6 +37,7 @@ def _prune_rows(database: Database, before: float) -> None:
         Speech: Speech.said_at < before,
         Run: (Run.alive_at < before) & (Run.outcome != ""),
         Delivery: (Delivery.created_at < before) & ~Delivery.is_pending,
+        PlannedRun: PlannedRun.ended_at.between(1, before),
         TaskRun: TaskRun.ended_at.between(1, before),
         Task: (Task.changed_at < before) & (Task.state == TaskState.DONE),
     }

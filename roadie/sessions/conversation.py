@@ -77,6 +77,11 @@ class Conversation:
     def drop(self, messages: list[Message], actor: Actor) -> None:
         self._seat.turn_away(messages, f"{actor.name} took it out of the queue.", quietly=True)
 
+    def withdraw(self, message: Message) -> None:
+        """Forget a waiting message that has been settled elsewhere. Never yields."""
+        if message in self._seat.waiting:
+            self._seat.waiting.remove(message)
+
     def abort(self, actor: Actor) -> bool:
         """Stop the running turn, if there is one. Waiting messages run next."""
         if turn := self.turn:

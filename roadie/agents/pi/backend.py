@@ -184,6 +184,9 @@ class Pi(Backend):
     def complete(
         self, spec: SessionSpec, text: str, most_tokens: int, timeout_s: float, router: Router
     ) -> tuple[str, events.Usage]:
+        if not spec.model:  # Only a session knows which model Pi would choose.
+            with closing(self._open(spec, "")) as session:
+                spec = replace(spec, model=session.model)
         return Errand(self._host_for(spec), spec, router).complete(text, most_tokens, timeout_s)
 
     def providers(self) -> list[Provider]:

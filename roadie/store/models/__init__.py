@@ -3,6 +3,7 @@
 from roadie.store.models.access import Binding, Invitation, Pairing, Welcome
 from roadie.store.models.accounts import Account, Billing, McpClient, McpToken, Reading, Rotation
 from roadie.store.models.base import PlacedRow, Row, connection
+from roadie.store.models.runs import Course, Phase, PlannedRun, RunMode
 from roadie.store.models.sessions import (
     Choice,
     Cursor,
@@ -34,6 +35,7 @@ __all__ = [
     "Binding",
     "Charge",
     "Choice",
+    "Course",
     "Cursor",
     "DayTotal",
     "Delivery",
@@ -50,12 +52,15 @@ __all__ = [
     "Page",
     "Pairing",
     "Participant",
+    "Phase",
     "PlacedRow",
+    "PlannedRun",
     "Reading",
     "Room",
     "Rotation",
     "Row",
     "Run",
+    "RunMode",
     "RunStatus",
     "Session",
     "SessionTotal",

@@ -1,0 +1,114 @@
+"""Turn ordinary prompts into runs, where a thread or its channel has asked for that.
+
+The prompt is stored and queued as ever. Its session is held while the choice is made, so later ones keep their order.
+"""
+
+import logging
+from dataclasses import replace
+from functools import partial
+
+import gevent
+
+from roadie.access.gate import Grant
+from roadie.chat.types import Place
+from roadie.errors import RoadieError
+from roadie.features.runs import book, prompts
+from roadie.features.runs.driver import Driver
+from roadie.features.runs.terms import Terms
+from roadie.plugin import Roadie
+from roadie.sessions.backends import default_backend
+from roadie.sessions.inbox import UNSETTLED, Settlement
+from roadie.sessions.metering import Spender
+from roadie.sessions.paying import PayerContext, payer_for
+from roadie.sessions.profiles import ProfileContext, bare_spec, profile_for
+from roadie.store.models import Kind, Message, Outcome, RunMode, Session, Stage
+
+log = logging.getLogger(__name__)
+
+MODES = {
+    "native": "prompts go straight to the agent",
+    "auto": "a model decides which prompts become runs",
+    "always": "prompts become runs",
+}
+HELD = "Roadie is deciding whether a prompt becomes a run."
+MOST_CHARACTERS = 4000
+MOST_TOKENS = 32
+TIMEOUT_S = 10
+
+
+class Modes:
+    def __init__(self, roadie: Roadie, driver: Driver) -> None:
+        self._roadie = roadie
+        self._driver = driver
+        self._chosen: dict[Place, str] = {}
+        roadie.add_action("prompt_stored", self._consider)
+
+    def recover(self) -> None:
+        """In a transaction."""
+        self._chosen |= {row.place: row.mode for row in RunMode.select()}
+        for message in list(Message.select().where(Message.stage == Stage.STORED)):
+            if message.platform in self._roadie.platforms and not message.has_run:
+                self._consider(message)
+
+    def at(self, place: Place) -> str:
+        return self._chosen.get(place) or self._chosen.get(place.parent, "native")
+
+    def choose(self, place: Place, mode: str) -> None:
+        self._roadie.database.run(RunMode.replace(mode=mode, **RunMode.columns(place)).execute)
+        self._chosen[place] = mode
+
+    def _consider(self, message: Message) -> None:
+        """In a transaction. Only what a person has written in chat to an idle session can become a run."""
+        is_plain = message.kind == Kind.PROMPT and message.source == message.platform and not message.files
+        if not (self._chosen and is_plain) or message.actor.is_bot:
+            return
+        session = Session.get_by_id(message.session_id)
+        if self.at(session.place) == "native" or session.place.is_backstage or book.open_in(session.place):
+            return
+        ahead = Message.select().where(UNSETTLED & (Message.session_id == session.id) & (Message.id < message.id))
+        if not ahead.exists():
+            self._roadie.database.after_commit(partial(self._hold, session, message))
+
+    def _hold(self, session: Session, message: Message) -> None:
+        if session.id not in (holds := self._roadie.workshop.holds):
+            holds[session.id] = HELD
+            gevent.spawn(self._decide, session, message)
+
+    def _decide(self, session: Session, message: Message) -> None:
+        roadie = self._roadie
+        try:
+            roadie.platforms[session.platform].ready.wait()
+            grant = roadie.gate.check(message.actor, session.place)
+            grant.require_member()
+            if self.at(session.place) == "always" or self._deserves_a_run(session, grant, message.text):
+                roadie.database.run(partial(self._convert, session, message))
+        except RoadieError as error:
+            log.info("a prompt in session %s does not become a run: %s", session.id, error)
+        finally:
+            roadie.sessions.unhold(session.id)
+
+    def _deserves_a_run(self, session: Session, grant: Grant, text: str) -> bool:
+        workshop, policy, spender = self._roadie.workshop, grant.policy, Spender(session, grant)
+        if spender.refusal(workshop.hooks):
+            return False
+        small = workshop.title_model if session.backend == default_backend(workshop) else ""
+        model = small or profile_for(workshop, ProfileContext.of(grant, session.id, session.backend)).model
+        payer = payer_for(workshop, PayerContext(session.backend, grant, session))
+        spec = replace(bare_spec(policy), instructions=prompts.SORT, model=model)
+        question, router = workshop.redact(text)[:MOST_CHARACTERS], partial(payer.route, is_aside=True)
+        backend = workshop.backends[session.backend]
+        answer, usage = backend.complete(payer.adapt(spec), question, MOST_TOKENS, TIMEOUT_S, router)
+        spender.spend(workshop.hooks, replace(usage, purpose="routing"))
+        return answer.strip("*`.\"' \r\n").upper() == "RUN"
+
+    def _convert(self, session: Session, message: Message) -> None:
+        inbox = self._roadie.workshop.inbox
+        if Message.get_by_id(message.id).stage == Stage.STORED:
+            self._driver.begin(message.actor, Terms(message.text), session)
+            inbox.see([message])
+            inbox.settle([message], Settlement(Outcome.COMPLETED, "It has become a run."))
+            self._roadie.database.after_commit(partial(self._withdraw, message))
+
+    def _withdraw(self, message: Message) -> None:
+        if conversation := self._roadie.sessions.live.get(message.session_id):
+            conversation.withdraw(message)

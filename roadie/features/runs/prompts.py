@@ -1,0 +1,50 @@
+"""What each stage's model is told, and how a reviewer's answer is read."""
+
+import re
+
+from roadie.store.models import Phase, PlannedRun
+from roadie.wording import clip
+
+PASSED_ON_LENGTH = 40_000
+_VERDICT = re.compile(r"[\s*_`#]*verdict[\s*_`]*:[\s*_`]*(pass|fail)[\s*_`.]*", re.IGNORECASE)
+
+PLAN = """\
+[Roadie: plan this run. Another agent will follow your plan, and a third will check the result. Study the project, \
+then answer with a short numbered list of steps, and how one can tell that the goal is met.]"""
+WORK = """\
+[Roadie: carry out this run. Follow the plan unless the project proves it wrong, and check what is already done \
+before you repeat a step. End with a short report of what you changed and how you checked it. A reviewer comes next.]"""
+FIX = """\
+[Roadie: fix what the review found. The run has not passed yet. End with a short report of what you changed and how \
+you checked it. A new reviewer comes next.]"""
+REVIEW = """\
+[Roadie: review this run. Another agent has worked on the goal. Its report is a claim, so judge by the files. List \
+what is wrong or missing, precisely enough to be fixed. Your last line must be `VERDICT: PASS` if the goal is met, \
+and else `VERDICT: FAIL`.]"""
+SORT = """\
+Sort the request that follows, and do not carry it out. Reply RUN if it asks for a change to a project that takes \
+several steps and deserves a plan and a review. Reply DIRECT for a question, a remark or a small change. Reply with \
+that one word."""
+
+
+def for_stage(run: PlannedRun, background: str = "") -> str:
+    parts = {"Earlier in the thread": background, "Goal": run.goal, "Plan": run.plan}
+    if run.phase == Phase.PLAN:
+        opening = PLAN
+    elif run.phase == Phase.REVIEW:
+        opening, parts["The worker's report"] = REVIEW, run.report
+    else:
+        opening, parts["The review"] = FIX if run.round > 1 else WORK, run.review
+    return "\n\n".join([opening, *(f"[{name}]\n{text}" for name, text in parts.items() if text)])
+
+
+def passed_on(answer: str) -> str:
+    """Cut to a length that the next prompt can hold."""
+    return clip(answer.strip(), PASSED_ON_LENGTH)
+
+
+def verdict(answer: str) -> bool | None:
+    """None unless the last line is a verdict, and no other line says the opposite."""
+    found = [_VERDICT.fullmatch(line) for line in answer.strip().splitlines()]
+    words = {it[1].lower() for it in found if it}
+    return words == {"pass"} if found and found[-1] and len(words) == 1 else None
