@@ -1,11 +1,14 @@
 """Start and stop teammates: named agents that work in channels.
 
 Usage:
+  roadie team init (--repo REPO)... [--data-dir DIR]
   roadie team spawn NAME (--channel ID)... [--agent NAME] [--backend NAME] [--model NAME]
                     [--cwd DIR] [--prompt TEXT | --prompt-file FILE] [--approver NAME]
                     [--json] [--data-dir DIR]
   roadie team (list | status) [--json] [--data-dir DIR]
   roadie team (attach | shutdown) NAME [--json] [--data-dir DIR]
+  roadie team watch [TARGET] [--channel ID] [--room NAME] [--json] [--data-dir DIR]
+  roadie team unwatch TARGET --channel ID [--json] [--data-dir DIR]
 
 A teammate is a session that outlasts restarts and speaks under its own name. It
 wakes when it is addressed, as "NAME: …" or "@NAME", and has the rest of what is
@@ -15,8 +18,18 @@ and never with more rights than you have there.
 `status` adds what the team has spent. `attach` shows a teammate's own session
 in this terminal, where you can also write to it.
 
+`init` writes team.yaml and the agents lead, worker and reviewer into the data
+directory. It overwrites nothing, and needs no service.
+
+`watch` brings GitHub's events to a channel, from now on. TARGET is OWNER/NAME
+for new issues and commits. For an issue or a pull request, which gets a room,
+it is OWNER/NAME#NUMBER, or NUMBER if team.yaml names one repository. Without
+TARGET it lists what is watched.
+
 Options:
-  --channel ID        A channel for it to be in.
+  --repo REPO         A repository on GitHub, as OWNER/NAME.
+  --room NAME         The room for the events, if not the item's own.
+  --channel ID        A channel for it to be in, or the one that watches.
   --agent NAME        An agent definition, such as lead.
   --backend NAME      Its coding agent, if not the channel's.
   --model NAME        Its model, if not the channel's.
@@ -35,6 +48,8 @@ Exit status:
   3  The service is not running.
 
 Examples:
+  roadie team init --repo acme/widgets
+  roadie team watch
   roadie team list
   roadie team status --json
 """
@@ -58,6 +73,12 @@ COLUMNS = {"name": "name", "state": "state", "agent": "agent", "approver": "appr
 def run(arguments: Arguments) -> int:
     if arguments["spawn"]:
         _spawn(arguments)
+    elif arguments["init"]:
+        from roadie.cli import _team_init
+
+        _team_init.run(arguments["--data-dir"], arguments["--repo"])
+    elif arguments["watch"] or arguments["unwatch"]:
+        _watch(arguments)
     elif arguments["shutdown"]:
         ask(arguments, "team", action="shutdown", name=arguments["NAME"])
         note(f"{arguments['NAME']} has been shut down.")
@@ -81,6 +102,22 @@ def _spawn(arguments: Arguments) -> None:
         show(json.dumps(result))
     else:
         note(f"{result['name']} has joined the team, as session {result['session_id']}.")
+
+
+def _watch(arguments: Arguments) -> None:
+    target, channel = arguments["TARGET"], next(iter(arguments["--channel"]), "")
+    if (target is not None or arguments["--room"]) and not (target and channel):
+        raise UsageError("Say what to watch and where: TARGET --channel ID.")
+    action = "watch" if arguments["watch"] else "unwatch"
+    result = ask(arguments, "team", action=action, target=target, channel=channel, room=arguments["--room"])
+    if not target:
+        columns = {name: name for name in ("target", "kind", "state", "room")}
+        show_rows(result, {**columns, "channel": "channel_id", "problem": "problem"}, arguments["--json"])
+    elif arguments["--json"]:
+        show(json.dumps(result))
+    else:
+        where = f"the room {result['room']}" if result["room"] else "the channel"
+        note(f"{'Watching' if arguments['watch'] else 'No longer watching'} {result['target']} in {where}.")
 
 
 def _attach(arguments: Arguments) -> int:

@@ -4,16 +4,20 @@ from functools import cache
 from typing import TYPE_CHECKING
 
 from roadie.plugin import Answer, Call, Command, Roadie
-from roadie.store.models import Room, Teammate
+from roadie.store.models import Room, Teammate, Watch
 
 if TYPE_CHECKING:
     from roadie.features.teams.team import Team
 
 
 def register(roadie: Roadie) -> None:
-    roadie.add_command(Command("team", "Show the teammates, or shut one down", _command, argument="action"))
+    roadie.add_command(
+        Command("team", "Show the teammates, shut one down, or watch GitHub", _command, argument="action")
+    )
     if roadie.database.run(lambda: any(table.select().exists() for table in (Teammate, Room))):
         team_of(roadie)
+    if roadie.database.run(Watch.select().exists):
+        team_of(roadie).dispatcher.start()
 
 
 @cache

@@ -2,6 +2,7 @@
 
 from roadie.errors import UsageError
 from roadie.features.teams import operations
+from roadie.features.teams.dispatcher import watching
 from roadie.features.teams.team import Team
 from roadie.plugin import Answer, Call
 from roadie.wording import code, literal
@@ -15,7 +16,13 @@ def run(team: Team, call: Call) -> Answer:
         case "shutdown", [name]:
             operations.shut_down(team, call.actor, name)
             return f"{code(name)} has been shut down."
-    raise UsageError("Write `team`, or `team shutdown NAME`.")
+        case "watch", []:
+            return watching.listing(team.dispatcher.listed(call.actor, call.place))
+        case "watch", [_] | [_, _]:
+            return f"Watching {watching.describe(team.dispatcher.watch(call.actor, call.place, *rest))}."
+        case "unwatch", [target]:
+            return f"No longer watching {watching.describe(team.dispatcher.unwatch(call.actor, call.place, target))}."
+    raise UsageError("Write `team`, `team shutdown NAME`, `team watch [TARGET [ROOM]]` or `team unwatch TARGET`.")
 
 
 def _status(team: Team, call: Call) -> str:

@@ -9,6 +9,7 @@ from typing import Any
 from roadie.access.budget import Cap, parse
 from roadie.access.yaml_reader import Value
 from roadie.errors import UsageError
+from roadie.features.teams.dispatcher import targets
 
 FILE = "team.yaml"
 BUDGET = "$50 a day, 200M a day"
@@ -45,6 +46,14 @@ def _number(value: Value) -> float:
     return float(value.text())
 
 
+def _repo(value: Value) -> str:
+    text = value.text()
+    try:
+        return targets.repository(text)
+    except UsageError as error:
+        raise value.error(str(error)) from None
+
+
 def _caps(value: Value) -> tuple[Cap, ...]:
     if value.is_off() and not value.is_blank():
         return ()
@@ -56,7 +65,7 @@ def _caps(value: Value) -> tuple[Cap, ...]:
 
 
 _KEYS: dict[str, tuple[str, Any]] = {
-    "repos": ("repos", lambda value: () if value.is_off() else tuple(item.text() for item in value.each())),
+    "repos": ("repos", lambda value: () if value.is_off() else tuple(dict.fromkeys(map(_repo, value.each())))),
     "size": ("size", lambda value: int(_number(value))),
     "budget": ("budget", _caps),
     "poll": ("poll_s", _number),

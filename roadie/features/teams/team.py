@@ -1,7 +1,8 @@
 """Who is in the team and where, and the parts that serve it."""
 
 from collections.abc import Iterator
-from functools import partial
+from functools import cached_property, partial
+from typing import TYPE_CHECKING
 
 from roadie.chat.types import Place
 from roadie.errors import UsageError
@@ -17,6 +18,9 @@ from roadie.sessions.turn import Turn
 from roadie.store.models import Teammate
 from roadie.wording import code, one_line
 
+if TYPE_CHECKING:
+    from roadie.features.teams.dispatcher.watching import Dispatcher
+
 
 class Team:
     def __init__(self, roadie: Roadie) -> None:
@@ -30,6 +34,12 @@ class Team:
         roadie.add_filter("turn_tools", self._offer_tools)
         roadie.add_filter("system_prompt_sections", self._introduce)
         self.embody()
+
+    @cached_property
+    def dispatcher(self) -> "Dispatcher":
+        from roadie.features.teams.dispatcher.watching import Dispatcher
+
+        return Dispatcher(self.roadie, self)
 
     def config(self) -> config.Config:
         return config.read(self.roadie.workshop.data_dir)

@@ -11,6 +11,7 @@ from roadie.chat.platform import ChatError
 from roadie.chat.types import Place
 from roadie.errors import UsageError
 from roadie.features.teams import operations, words
+from roadie.features.teams.dispatcher import watching
 from roadie.operations import send
 from roadie.redaction import well_formed
 from roadie.sessions.tools import BridgeTool, ToolUse
@@ -103,6 +104,15 @@ class _Call:
         self.team.approvals.answer(self.mate, self.turn, request, well_formed(answer).strip())
         return "Answered."
 
+    def watch(self, target: str = "", room: str = "", stop: bool = False) -> str:
+        dispatcher, home = self.team.dispatcher, self.mate.place.parent
+        if stop:
+            return f"No longer watching {watching.describe(dispatcher.unwatch(self.actor, home, target))}."
+        if not target:
+            return watching.listing(dispatcher.listed(self.actor, home))
+        watch = dispatcher.watch(self.actor, home, target, room)
+        return f"Watching {watching.describe(watch)}. {self.join(watch.room or home.channel)}"
+
     def _find(self, name: str) -> Place:
         home = self.mate.place.parent
         place = self.team.rooms.find(home, name) or send.find_channel(self.roadie, f"{home.platform}:{name}")
@@ -131,7 +141,13 @@ def of(team: "Team") -> dict[str, BridgeTool]:
 
     more = {"agent": {"type": "string"}, "places": {"type": "array", "items": _TEXT, "description": "Rooms to join"}}
     cwd = {"type": "string", "description": "A subfolder or a git worktree of the project"}
+    watched: dict[str, Any] = {
+        "target": {"type": "string", "description": "OWNER/NAME#NUMBER, a number, or OWNER/NAME. Omit it to list"},
+        "room": {"type": "string", "description": "Default: its own room, or that of the watched issue that it closes"},
+        "stop": {"type": "boolean", "description": "End the watch"},
+    }
     found = (
+        tool(_Call.watch, "Get the events of a GitHub issue, pull request or repository in a room.", 0, **watched),
         tool(_Call.post, "Say something in a channel or a room.", 1, text=_TEXT, place=_PLACE),
         tool(_Call.message, "Write to a teammate or a person directly.", 2, to=_TEXT, text=_TEXT),
         tool(_Call.history, "Read the latest messages of a channel or a room.", 0, place=_PLACE),

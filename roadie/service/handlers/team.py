@@ -3,6 +3,7 @@
 from typing import Any
 
 from roadie.features.teams import operations, team_of, tools
+from roadie.features.teams.dispatcher import watching
 from roadie.operations import send
 from roadie.service.control import Request
 
@@ -22,6 +23,13 @@ def handle(request: Request) -> Any:
             return {"name": mate.id, "session_id": mate.session_id}
         case "shutdown":
             return operations.shut_down(team, actor, arguments["name"], turn)
+        case "watch" | "unwatch" as action:
+            place = send.destination(roadie, actor, arguments) if arguments.get("channel") else None
+            if not (place and (target := arguments.get("target"))):
+                return list(map(watching.as_json, team.dispatcher.listed(actor, place)))
+            if action == "unwatch":
+                return watching.as_json(team.dispatcher.unwatch(actor, place, target))
+            return watching.as_json(team.dispatcher.watch(actor, place, target, arguments.get("room") or ""))
         case "status":
             return operations.status(team, actor)
     return operations.listed(team, actor)

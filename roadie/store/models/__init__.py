@@ -26,6 +26,7 @@ from roadie.store.models.sessions import (
 from roadie.store.models.tasks import RunStatus, Task, TaskRun, TaskState, Timer
 from roadie.store.models.teams import Room, Speech, TeamDay, Teammate
 from roadie.store.models.usage import Allowance, Charge, DayTotal, SessionTotal, Spent
+from roadie.store.models.watches import Watch
 
 __all__ = [
     "TABLES",
@@ -75,6 +76,7 @@ __all__ = [
     "Teammate",
     "ThreadFolder",
     "Timer",
+    "Watch",
     "Welcome",
     "connection",
 ]

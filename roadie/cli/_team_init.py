@@ -1,0 +1,45 @@
+"""`roadie team init`, which needs no service."""
+
+from importlib import resources
+from pathlib import Path
+
+from roadie.cli._client import note, show
+from roadie.errors import RoadieError
+from roadie.features.teams import config
+from roadie.features.teams.dispatcher import targets
+from roadie.service import paths
+
+ROLES = ("lead", "worker", "reviewer")
+CONFIGURATION = """\
+# The repositories that the team may watch. With only one, a number is enough to name an issue.
+repos:
+{repos}
+
+# Seconds between two looks at GitHub.
+# poll: 30
+"""
+NEXT_STEPS = """\
+Next, give the service a token in ROADIE_GITHUB_TOKEN, best that of an account of the team's own, and start it. Then:
+  roadie team spawn lead --agent lead --channel CHANNEL --prompt "Finish milestone NAME of {repo}."
+  roadie team watch {repo} --channel CHANNEL"""
+
+
+def run(flag: str | None, names: list[str]) -> None:
+    repos = list(dict.fromkeys(map(targets.repository, names)))
+    paths.make_private(data_dir := paths.data_dir(flag))
+    roles = resources.files("roadie.features.teams") / "roles"
+    files = {config.FILE: CONFIGURATION.format(repos="\n".join(f"  - {repo}" for repo in repos))}
+    files |= {f"agents/{role}.md": (roles / f"{role}.md").read_text(encoding="utf-8") for role in ROLES}
+    for name, text in files.items():
+        path = Path(data_dir, name)
+        try:
+            path.parent.mkdir(exist_ok=True)
+            if path.exists() or path.is_symlink():
+                note(f"Kept {path} as it is." + (" Add any new repository to it." if name == config.FILE else ""))
+                continue
+            with path.open("x", encoding="utf-8") as file:
+                file.write(text)
+        except OSError as error:
+            raise RoadieError(f"Cannot write {path}: {error.strerror}.") from None
+        show(str(path))
+    note(NEXT_STEPS.format(repo=repos[0]))

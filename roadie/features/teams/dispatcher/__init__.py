@@ -1,0 +1,1 @@
+"""Polls GitHub, and tells rooms and channels what has happened to the things that they watch."""

@@ -1,0 +1,167 @@
+"""Reads GitHub's REST API: conditionally, page by page, one request at a time and within its rate limits."""
+
+import time
+from dataclasses import dataclass
+from email.utils import parsedate_to_datetime
+from typing import TYPE_CHECKING, Any
+from urllib.parse import urlencode, urljoin, urlsplit
+
+from gevent.lock import Semaphore
+
+from roadie.chat.http import Http
+from roadie.chat.platform import Throttled, Unavailable
+from roadie.errors import RoadieError
+from roadie.wording import one_line
+
+if TYPE_CHECKING:
+    from requests import Response
+
+Json = dict[str, Any]
+
+API_VERSION = "2022-11-28"
+PAGE_SIZE = 100
+MOST_REDIRECTS = 5
+SECONDARY_WAIT_S = 60
+LONGEST_WAIT_S = 3600
+
+
+class Refusal(RoadieError):
+    """Asking again will not help until someone has changed something."""
+
+    def __init__(self, message: str, http_status: int = 0) -> None:
+        super().__init__(message)
+        self.http_status = http_status
+
+
+@dataclass(frozen=True, slots=True)
+class _Page:
+    body: Any
+    following: str
+    etag: str
+
+
+class GitHub:
+    """Besides `Refusal`, a call may raise `Throttled` or `Unavailable`."""
+
+    def __init__(self, url: str, token: str) -> None:
+        self._url, self._token, self._http = url, token, Http(url)
+        self._headers = {
+            "Accept": "application/vnd.github+json",
+            "User-Agent": "roadie",
+            "X-GitHub-Api-Version": API_VERSION,
+            **({"Authorization": f"Bearer {token}"} if token else {}),
+        }
+        self._pages: dict[str, _Page] = {}
+        self._older_pages: dict[str, _Page] = {}
+        self._one_at_a_time = Semaphore()
+        self._quiet_until = 0.0
+        self._limits_in_a_row = 0
+        self._clock_offset_s = 0.0
+        self._login: str | None = None if token else ""
+
+    def now(self) -> float:
+        """By GitHub's clock, as of its last answer."""
+        return time.time() + self._clock_offset_s
+
+    def login(self) -> str:
+        """The token's account. An app's token has none that it may ask for."""
+        if self._login is None:
+            try:
+                self._login = str(self.get("/user")["login"])
+            except Refusal as refusal:
+                if refusal.http_status != 403:
+                    raise
+                self._login = ""
+        return self._login
+
+    def get(self, path: str, **query: str | int) -> Any:
+        return self._page(self._address(path, query)).body
+
+    def every(self, path: str, within: str = "", **query: str | int) -> list[Json]:
+        """The rows of all pages. `within` names the list in answers that are objects."""
+        url, rows, visited = self._address(path, {**query, "per_page": PAGE_SIZE}), [], set()
+        while url and url not in visited:
+            visited.add(url)
+            page = self._page(url)
+            rows += (found := page.body[within] if within else page.body)
+            if len(found) >= PAGE_SIZE and not page.following:
+                del self._pages[url]  # A full page can gain a successor and keep its ETag.
+            url = page.following
+        return rows
+
+    def forget_unused(self) -> None:
+        """Drop the answers that have not been asked for since the last call of this."""
+        self._older_pages, self._pages = self._pages, {}
+
+    def _address(self, path: str, query: dict[str, str | int]) -> str:
+        return f"{self._url}{path}?{urlencode(query)}".removesuffix("?")
+
+    def _page(self, url: str) -> _Page:
+        known = self._pages.get(url) or self._older_pages.get(url)
+        response = self._follow(url, {"If-None-Match": known.etag} if known and known.etag else {})
+        if known and response.status_code == 304:
+            page = known
+        elif response.status_code == 200:
+            try:
+                body = response.json()
+            except ValueError:
+                raise Refusal("The answer is not JSON. Check ROADIE_GITHUB_API_URL.") from None
+            page = _Page(body, response.links.get("next", {}).get("url", ""), response.headers.get("ETag", ""))
+        else:
+            raise Refusal(self._explain(response), response.status_code)
+        self._pages[url] = page
+        return page
+
+    def _follow(self, url: str, headers: dict[str, str]) -> "Response":
+        for _ in range(MOST_REDIRECTS):
+            if urlsplit(url)[:2] != urlsplit(self._url)[:2]:
+                raise Refusal("GitHub's answer points to another host, which Roadie does not follow.")
+            with self._one_at_a_time:
+                response = self._send(url, headers)
+            if not response.is_redirect:
+                return response
+            url = urljoin(url, response.headers["Location"])
+        raise Refusal("GitHub redirects in a circle.")
+
+    def _send(self, url: str, headers: dict[str, str]) -> "Response":
+        if (wait_s := self._quiet_until - time.monotonic()) > 0:
+            raise Throttled(wait_s)
+        response = self._http.request("GET", url, headers=self._headers | headers, allow_redirects=False)
+        try:
+            self._clock_offset_s = parsedate_to_datetime(response.headers.get("Date", "")).timestamp() - time.time()
+        except ValueError:
+            raise Unavailable("GitHub's answer has no date") from None
+        wait_s = self._asked_wait_s(response)
+        is_limited = response.status_code == 429 or (
+            response.status_code == 403 and (wait_s > 0 or "rate limit" in _message(response).lower())
+        )
+        if is_limited:
+            wait_s = wait_s or SECONDARY_WAIT_S * 2**self._limits_in_a_row
+        self._limits_in_a_row = self._limits_in_a_row + 1 if is_limited else 0
+        self._quiet_until = time.monotonic() + (wait_s := min(wait_s, LONGEST_WAIT_S))
+        if is_limited:
+            raise Throttled(wait_s)
+        return response
+
+    def _asked_wait_s(self, response: "Response") -> float:
+        after, reset = response.headers.get("Retry-After", ""), response.headers.get("X-RateLimit-Reset", "")
+        if after.isdecimal():
+            return max(1, int(after))
+        if reset.isdecimal() and response.headers.get("X-RateLimit-Remaining") == "0":
+            return max(1, int(reset) - self.now())
+        return 0
+
+    def _explain(self, response: "Response") -> str:
+        if response.status_code == 401:
+            return "GitHub does not accept the token. Set ROADIE_GITHUB_TOKEN to a valid one, and restart Roadie."
+        if response.status_code in (404, 410):
+            private = "the token may not read it" if self._token else "it is private and ROADIE_GITHUB_TOKEN is not set"
+            return f"GitHub does not find it. Either it does not exist, or {private}."
+        return f"GitHub answered {response.status_code}: {_message(response)}"
+
+
+def _message(response: "Response") -> str:
+    try:
+        return one_line(str(response.json()["message"]), 200)
+    except (ValueError, KeyError, TypeError):
+        return response.reason
