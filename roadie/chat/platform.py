@@ -246,4 +246,4 @@ class Platform(ABC):
 
     def link(self, place: Place) -> str:
         """Markdown that leads to a place."""
-        return place.thread or place.channel
+        return place.real_thread or place.channel

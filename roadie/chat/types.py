@@ -34,7 +34,7 @@ class Place:
     @property
     def real_thread(self) -> str:
         """The thread as the chat service knows it."""
-        return "" if self.is_inline else self.thread
+        return "" if self.is_inline or self.is_backstage else self.thread
 
     @property
     def parent(self) -> "Place":

@@ -87,6 +87,9 @@ class Discord(Platform):
         member = patiently(partial(self._rest.call, "GET", f"/guilds/{server}/members/{user_id}"))
         return self._directory.actor(member["user"], member, place)
 
+    def members(self, place: Place) -> list[Actor]:
+        raise Refused("Discord lists members only with the privileged Server Members intent, which Roadie does not use")
+
     def post(self, place: Place, key: str, content: Content) -> str:
         if self._is_forum(place):
             return self._open_post(place, content)
@@ -150,7 +153,7 @@ class Discord(Platform):
         return self._history.missed(Place(self.id, channel_id), since, bool(threads))
 
     def link(self, place: Place) -> str:
-        return f"<#{place.thread or place.channel}>"
+        return f"<#{place.real_thread or place.channel}>"
 
     def _is_forum(self, place: Place) -> bool:
         return not place.thread and self.channel(place.channel).is_forum

@@ -1,10 +1,12 @@
 """The Slack app that Roadie needs, in the form that Slack makes an app from."""
 
+CUSTOMIZE = "chat:write.customize"
 SCOPES = (
     "app_mentions:read",
     "channels:history",
     "channels:read",
     "chat:write",
+    CUSTOMIZE,
     "commands",
     "files:read",
     "files:write",
@@ -17,7 +19,8 @@ SCOPES = (
     "reactions:write",
     "users:read",
 )
-EVENTS = ("app_mention", "message.channels", "message.groups", "message.im", "message.mpim")
+JOINED, LEFT = "member_joined_channel", "member_left_channel"
+EVENTS = ("app_mention", JOINED, LEFT, "message.channels", "message.groups", "message.im", "message.mpim")
 
 MANIFEST = {
     "display_information": {"name": "Roadie", "description": "Work with coding agents from your channels"},

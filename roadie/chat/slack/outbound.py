@@ -1,11 +1,12 @@
 """Neutral messages as Slack's payloads. No I/O."""
 
 import re
+from dataclasses import replace
 from typing import Any
 
 from roadie import limits
 from roadie.chat.types import Button, Content, Form, FormField, Menu
-from roadie.wording import clip, one_line
+from roadie.wording import clip, literal, one_line
 
 Json = dict[str, Any]
 
@@ -49,6 +50,14 @@ def message(content: Content, as_plain_text: bool = False, thread: str = "") -> 
         buttons = list(map(_button, content.buttons))
         blocks.append({"type": "actions", "block_id": f"buttons{IN_THREAD}{thread}", "elements": buttons})
     return {"text": "\n".join(filter(None, [mentions, _escape(text or note)])) or "…", "blocks": blocks}
+
+
+def signed(content: Content) -> Content:
+    """With the persona's name in front, for where it cannot be the author's."""
+    if not content.speaker:
+        return content
+    gap = "\n" if "\n" in content.text else " "
+    return replace(content, text=f"**{literal(content.speaker)}:**{gap}{content.text}", speaker="")
 
 
 def modal(form: Form, metadata: str) -> Json:

@@ -16,6 +16,8 @@ PLATFORM = "slack"
 MOST_PREFETCHED = 3000
 FRESH_S = 300
 STALE_S = 3600
+MOST_MEMBERS = 1000
+MOST_LOOKED_UP = 20
 
 
 class People:
@@ -45,6 +47,14 @@ class People:
         if age_s > FRESH_S:
             gevent.spawn(self._refresh, user_id)
         return actor
+
+    def members(self, channel_id: str) -> list[Actor]:
+        """Beyond a few look-ups, someone who was not fetched ahead is named by their id."""
+        listed = self._web.pages("conversations.members", "members", channel=channel_id, limit=200)
+        ids = list(map(str, islice(listed, MOST_MEMBERS)))
+        for user_id in [it for it in ids if it not in self._known][:MOST_LOOKED_UP]:
+            self._refresh(user_id)
+        return [self._known[it][0] if it in self._known else Actor(PLATFORM, it, it) for it in ids]
 
     def look_up(self, user_id: str) -> Actor:
         return self._remember(patiently(partial(self._web.ask, "users.info", user=user_id), tries=6)["user"])

@@ -16,11 +16,12 @@ from roadie.chat.slack import outbound
 from roadie.chat.slack.history import History
 from roadie.chat.slack.inbound import Reader
 from roadie.chat.slack.interactions import Interactions
+from roadie.chat.slack.manifest import CUSTOMIZE, JOINED, LEFT
 from roadie.chat.slack.people import PLATFORM, People
 from roadie.chat.slack.socket_mode import SocketMode
 from roadie.chat.slack.web import AlreadySo, BadToken, Json, MissingScope, Web
 from roadie.chat.socket import Backoff
-from roadie.chat.types import Actor, Attachment, Channel, CommandHint, Content, Incoming, Place
+from roadie.chat.types import Actor, Attachment, Channel, CommandHint, Content, Incoming, Place, Presence
 from roadie.errors import UsageError
 
 log = logging.getLogger(__name__)
@@ -39,6 +40,7 @@ class Slack(Platform):
         progress_per_s=0.4,
         upload_bytes=limits.FILE_BYTES,
         opens_threads=False,
+        has_personas=True,
     )
 
     def __init__(self, bot_token: str, app_token: str, api_url: str, ping_interval_s: float) -> None:
@@ -74,18 +76,26 @@ class Slack(Platform):
     def member(self, place: Place, user_id: str) -> Actor:
         return self._people.look_up(user_id)
 
+    def members(self, place: Place) -> list[Actor]:
+        return [actor for actor in self._people.members(place.channel) if actor.id != self._reader.user_id]
+
     def post(self, place: Place, key: str, content: Content) -> str:
         if content.upload:
-            return self._upload(place, content)
-        content = self._anchored(place, content)
+            return self._upload(place, outbound.signed(content))
+        content = self._attributed(self._anchored(place, content))
         metadata = {"event_type": "roadie_post", "event_payload": {"key": key}}
         where = {"channel": place.channel, "thread_ts": place.real_thread or None}
         # Unfurling would have Slack fetch every address that an agent writes.
         quiet = {"unfurl_links": False, "unfurl_media": False}
-        return str(self._web.write("chat.postMessage", content, metadata=metadata, **where, **quiet)["ts"])
+        options: Json = {"metadata": metadata, **where, **quiet}
+        if content.speaker:
+            with contextlib.suppress(MissingScope):  # It has been taken away since the last call.
+                return str(self._web.write("chat.postMessage", content, username=content.speaker, **options)["ts"])
+        return str(self._web.write("chat.postMessage", outbound.signed(content), **options)["ts"])
 
     def edit(self, place: Place, message_id: str, content: Content) -> None:
-        self._web.write("chat.update", self._anchored(place, content), channel=place.channel, ts=message_id)
+        content = self._attributed(self._anchored(place, content))
+        self._web.write("chat.update", content, channel=place.channel, ts=message_id)
 
     def delete(self, place: Place, message_id: str) -> None:
         self._web.send("chat.delete", channel=place.channel, ts=message_id)
@@ -114,6 +124,9 @@ class Slack(Platform):
 
     def _address(self, channel_id: str, ts: str) -> str:
         return f"{self._workspace_url}archives/{channel_id}" + (f"/p{ts.replace('.', '')}" if ts else "")
+
+    def _attributed(self, content: Content) -> Content:
+        return content if CUSTOMIZE in self._web.scopes else outbound.signed(content)
 
     def _anchored(self, place: Place, content: Content) -> Content:
         """Slack has no replies outside threads, so a link stands in. With one person to answer, it would be noise."""
@@ -170,8 +183,14 @@ class Slack(Platform):
             self._lanes.run(lane, partial(self._on_message, event, acknowledge))
             return
         acknowledge()
-        if envelope.get("type") in ("slash_commands", "interactive"):
+        if event.get("type") in (JOINED, LEFT) and event["user"] != self._reader.user_id:
+            self._lanes.run(f"{event['channel']}/members", partial(self._on_presence, event))
+        elif envelope.get("type") in ("slash_commands", "interactive"):
             self._lanes.run(envelope["envelope_id"], partial(self._interactions.deliver, self._listener, payload))
+
+    def _on_presence(self, event: Json) -> None:
+        if self._listener.is_answered(place := Place(self.id, event["channel"])):
+            self._listener.presence(Presence(place, self._people.actor(event["user"]).name, event["type"] == JOINED))
 
     def _on_message(self, event: Json, acknowledge: Callable[[], None]) -> None:
         backoff = Backoff()

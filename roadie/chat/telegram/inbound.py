@@ -3,11 +3,11 @@
 import re
 from collections.abc import Sequence
 
-from roadie.chat.telegram.api import Json
+from roadie.chat.telegram.api import PLATFORM, Json
 from roadie.chat.telegram.chats import Chats
 from roadie.chat.telegram.menu import CommandMenu
 from roadie.chat.telegram.people import People
-from roadie.chat.types import Attachment, Incoming
+from roadie.chat.types import Attachment, Incoming, Place, Presence
 from roadie.wording import clip, fenced
 
 OWN_QUOTE_LENGTH = 300  # Enough for the agent to tell which of its messages is meant.
@@ -29,6 +29,13 @@ class Reader:
         self._chats = chats
         self._people = people
         self._menu = menu
+
+    def presences(self, message: Json) -> list[Presence]:
+        moves = [(user, True) for user in message.get("new_chat_members", ())]
+        moves += [(message["left_chat_member"], False)] if "left_chat_member" in message else []
+        place = Place(PLATFORM, self._chats.name(message["chat"]["id"]))
+        others = ((user, has_joined) for user, has_joined in moves if user["id"] != self._chats.bot_id)
+        return [Presence(place, self._people.actor(user).name, has_joined) for user, has_joined in others]
 
     def incoming(self, album: Sequence[Json]) -> Incoming | None:
         """None for a service message, or a command for another bot."""

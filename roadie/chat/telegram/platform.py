@@ -111,6 +111,13 @@ class Telegram(Platform):
             raise Refused("they are not in this group")
         return self._people.actor(found["user"])
 
+    def members(self, place: Place) -> list[Actor]:
+        """The Bot API lists only a group's administrators."""
+        if self.channel(place.channel).is_direct:
+            return [self.member(place, place.channel)]
+        found = self._api.ask("getChatAdministrators", chat_id=self._chats.wire(place.channel))
+        return [self._people.actor(it["user"]) for it in found if it["user"]["id"] != self._chats.bot_id]
+
     def post(self, place: Place, key: str, content: Content) -> str:
         return self._writer.post(place, content)
 

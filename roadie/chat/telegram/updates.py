@@ -97,6 +97,8 @@ class Updates:
             self._notice(first["chat"])
         if "name" in first.get("forum_topic_edited", {}):
             self._chats.note_renaming(self._chats.place_of(first))
+        for presence in self._reader.presences(first):
+            self._listener.presence(presence)
         incoming = self._reader.incoming(parcel.messages)
         if incoming and not (is_private and self._forms.take(incoming, written(first), parcel.acknowledge)):
             self._listener.message(incoming, parcel.acknowledge)

@@ -7,6 +7,7 @@ import asyncio
 import contextlib
 import itertools
 import re
+from functools import partial
 from time import perf_counter
 
 from irctokens import tokenise
@@ -109,6 +110,16 @@ class FakeIrc(FakeChat):
         """Returns the place as `posts` and `say` take it."""
         self.call(self._clients[user or self.owner].join, place.channel)
         return Place(place.channel, place.channel)
+
+    def join(self, place, user):
+        self.follow(place, user)
+
+    def part(self, place, user):
+        self._clients[user].channels.discard(place.channel)
+        self.send(f"PART {place.channel}", user=user)
+
+    def modes(self, place):
+        return self.call(partial(self._clients[self.owner].ask, until="324"), f"MODE {place.channel}").params[2]
 
     def personas(self, place=None):
         """The nicks that are connected, or in a channel."""

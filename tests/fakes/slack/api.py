@@ -30,6 +30,7 @@ class WebApi:
             "conversations.info": self._info,
             "conversations.history": self._history,
             "conversations.replies": self._replies,
+            "conversations.members": self._members,
             "conversations.open": self._open_dm,
             "chat.postMessage": self._post,
             "chat.postEphemeral": self._post_ephemeral,
@@ -153,6 +154,13 @@ class WebApi:
         more = {"next_cursor": str(end) if end < len(joined) else ""}
         return {"channels": [each.json() for each in joined[start:end]], "response_metadata": more}
 
+    def _members(self, body):
+        channel = self._channel(body["channel"])
+        self._require_scope(f"{channel.scope_prefix}:read")
+        ids, start = self._workspace.members(channel.id), int(body.get("cursor") or 0)
+        end = start + min(int(body.get("limit") or 100), self._chat.page_size)
+        return {"members": ids[start:end], "response_metadata": {"next_cursor": str(end) if end < len(ids) else ""}}
+
     def _open_dm(self, body):
         return {"channel": self._workspace.dm(self._user(body["users"])).json()}
 
@@ -191,6 +199,7 @@ class WebApi:
         return {"channel": message.place.channel, "ts": message.id, "message": self._workspace.json(message)}
 
     def _post(self, body):
+        self._require_scope("username" in body and "chat:write.customize")
         return self._receipt(self._workspace.post(self._destination(body["channel"], body.get("thread_ts")), body))
 
     def _post_ephemeral(self, body):

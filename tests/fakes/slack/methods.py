@@ -18,6 +18,7 @@ METHODS = {
     "conversations.info": Method(3, takes_json=False),
     "conversations.history": Method(3, kind="history"),
     "conversations.replies": Method(3, kind="history", takes_json=False),
+    "conversations.members": Method(4, takes_json=False),
     "conversations.open": Method(3, "im:write"),
     "chat.postMessage": Method("special", "chat:write", "post"),
     "chat.postEphemeral": Method(4, "chat:write", "post"),
@@ -36,7 +37,7 @@ METHODS = {
     "files.completeUploadExternal": Method(4, "files:write", "post"),
 }
 SCOPES = frozenset(
-    {"app_mentions:read", "commands", "files:read"}
+    {"app_mentions:read", "chat:write.customize", "commands", "files:read"}
     | {method.scope for method in METHODS.values() if method.scope}
     | {f"{kind}:{access}" for kind in ("channels", "groups", "im", "mpim") for access in ("history", "read")}
 )

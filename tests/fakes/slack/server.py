@@ -79,6 +79,14 @@ class FakeSlack(FakeChat):
         return message
 
     @on_loop
+    def join(self, place, user):
+        self.workspace.move(place.channel, user, has_joined=True)
+
+    @on_loop
+    def part(self, place, user):
+        self.workspace.move(place.channel, user, has_joined=False)
+
+    @on_loop
     def redeliver(self, message):
         self.workspace.announce(message, retry=True)
 

@@ -33,6 +33,7 @@ class Channel:
 class Workspace:
     def __init__(self, chat):
         self._chat = chat
+        self._members = {}
         self._serial = itertools.count(2)
         self._latest_us = 0
         self._mentions = 0
@@ -75,6 +76,17 @@ class Workspace:
         channel = Channel(self.new_id("C"), name)
         self.channels[channel.id] = channel
         return channel
+
+    def members(self, channel_id):
+        return self._members.setdefault(channel_id, [self._chat.bot.id, self._chat.owner.id])
+
+    def move(self, channel_id, user, has_joined):
+        members = self.members(channel_id)
+        members[:] = [it for it in members if it != user.id] + [user.id] * has_joined
+        kind = "member_joined_channel" if has_joined else "member_left_channel"
+        event = {"type": kind, "user": user.id, "channel": channel_id, "channel_type": "C", "team": TEAM_ID}
+        record = self.draft(Place(channel_id), user)
+        self._chat.socket_mode.send_event(event | {"event_ts": record.id}, record, False)
 
     def dm(self, user):
         if user.id not in self._dms:
@@ -136,7 +148,9 @@ class Workspace:
 
     def post(self, place, body, private_to=None):
         message = self.draft(place, self._chat.bot)
-        message.private_to = private_to
+        message.private_to, message.speaker = private_to, body.get("username", "")
+        if message.speaker:
+            message.wire |= {"subtype": "bot_message", "username": message.speaker}
         self.write(message, body)
         self.publish(message)
         return message
@@ -170,6 +184,8 @@ class Workspace:
 
     def json(self, message, metadata=True):
         shape = {"type": "message", "ts": message.id, "user": message.author.id, "team": TEAM_ID} | message.wire
+        if message.speaker:
+            del shape["user"]
         if blocks := shape.pop("blocks"):
             shape["blocks"] = rules.as_stored(blocks)
         if "metadata" in shape and not metadata:

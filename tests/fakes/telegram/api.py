@@ -157,6 +157,11 @@ class BotApi:
             raise rules.bad("member not found")
         return self._world.membership(self._chat(body), user)
 
+    def on_get_chat_administrators(self, call, body):
+        chat = self._chat(body)
+        shape.require(chat.type != "private", "there are no administrators in the private chat")
+        return [self._world.membership(chat, user) for user in self._world.users.values() if user.admin]
+
     def on_set_my_commands(self, call, body):
         for command in shape.items(body["commands"], "commands", 100):
             shape.require(re.fullmatch("[a-z0-9_]{1,32}", command["command"]), "BOT_COMMAND_INVALID")

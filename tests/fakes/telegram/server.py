@@ -122,6 +122,19 @@ class FakeTelegram(FakeChat):
             world.announce(message)
         return messages[0]
 
+    @on_loop
+    def join(self, place, user):
+        self._serve_notice(place, user, new_chat_members=[self.world.person(user)])
+
+    @on_loop
+    def part(self, place, user):
+        self._serve_notice(place, user, left_chat_member=self.world.person(user))
+
+    def _serve_notice(self, place, user, **fields):
+        """Privacy mode hides no service message."""
+        (message := self.world.write(Place(place.channel), user, **fields)).notice = True
+        self.world.emit("message", message.wire, message)
+
     def _medium(self, name, content):
         if not name.endswith(".jpg"):
             return {"document": self.world.attach(content, file_name=name)}
