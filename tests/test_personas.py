@@ -8,6 +8,10 @@ import pytest
 
 from tests.fakes.chat import Place
 from tests.stage import eventually
+from tests.talk import Thread
+from tests.test_teams import Crew
+
+PLUGIN = str(Path(__file__).with_name("persona_plugin.py"))
 
 
 class Scene:
@@ -18,7 +22,7 @@ class Scene:
 
     @property
     def heard(self):
-        files = list(self.stage.home.rglob("heard"))
+        files = list(self.stage.data_dir.glob("heard"))
         return [json.loads(line) for file in files for line in file.read_text().splitlines()]
 
     def order(self, text):
@@ -35,9 +39,6 @@ class Scene:
 
     def moves(self):
         return [it for it in self.heard if it[0] in ("joined", "left")]
-
-
-PLUGIN = str(Path(__file__).with_name("persona_plugin.py"))
 
 
 @pytest.fixture
@@ -73,19 +74,19 @@ def test_irc_personas_have_nicks_and_rooms_of_their_own(scene, chat):
     chat.wait(lambda: chat.personas() == {lead}, "the other to quit")
 
     chat.send(f"MODE {channel.channel} -i", f"KICK {channel.channel} {taken}")
-    scene.hears("left", pretender)
+    scene.hears("left", taken)
     chat.join(channel, guest := chat.add_user("guest", is_logged_in=False))
     chat.leave(guest)
     scene.hears("left", guest.name)
     assert scene.moves() == [
-        *(["joined", pretender], ["joined", owner.name], ["left", pretender]),
+        *(["joined", pretender], ["joined", owner.name], ["left", taken]),
         *(["joined", guest.name], ["left", guest.name]),
     ]
     assert not [it for it in scene.heard if it[0] == "said" and it[2] in ("Checked.", "Welcome.")]
 
     chat.refuses_personas = True
     scene.stage.restart(signal.SIGKILL, ROADIE_PLUGINS=PLUGIN)
-    chat.say(room, "An empty line between the posts.", unheard=True)
+    chat.say(room, "Still here.", unheard=True)
     scene.order(f"room {lead} Issue #12")
     assert scene.post(f"\x02{lead}:\x02 Welcome.", room).speaker == ""
 
@@ -131,3 +132,27 @@ def test_members_presence_and_a_personas_name(scene, chat):
     scene.order("speak lead Second.")
     assert "lead:" in scene.post("Second.").text and not scene.post("Second.").speaker
     assert not [it for it in scene.heard if it[0] == "said" and it[2] == "First."]
+
+
+@pytest.mark.on("irc", "discord", "telegram")
+def test_a_teammate_answers_under_its_name_in_the_channel_and_in_a_room(stage, chat):
+    def is_leads(post):
+        return post.speaker == name if chat.name == "irc" else f"{name}:" in post.text
+
+    stage.bind(respond="mention")
+    stage.start(ROADIE_TITLES=0)
+    crew, name = Crew(stage, chat), f"lead-{chat.bot.name}"
+    crew.spawn(name)
+    crew.channel.say(f"{name}: hello")
+    assert is_leads(crew.channel.sees("Heard."))
+
+    assert "issue-1" in crew.do(name, "team_open_room", name="issue-1")
+    if chat.name == "irc":
+        room = Thread(chat, chat.follow(chat.wait(lambda: chat.opened, "the room")[0]))
+    else:
+        room = Thread(chat, crew.channel.sees("Room ").thread)
+    crew.do(name, "team_post", text="In here.", place="issue-1")
+    assert is_leads(room.sees("In here."))
+    room.say(f"{name}: hello")
+    assert is_leads(room.sees("Heard."))
+    assert ("intent" if chat.name == "discord" else chat.owner.name) in crew.do(name, "team_members", place="issue-1")
