@@ -11,7 +11,7 @@ from gevent.lock import Semaphore
 from roadie.chat.http import Http
 from roadie.chat.platform import Throttled, Unavailable
 from roadie.errors import RoadieError
-from roadie.wording import one_line
+from roadie.wording import code, one_line
 
 if TYPE_CHECKING:
     from requests import Response
@@ -156,7 +156,8 @@ class GitHub:
             return "GitHub does not accept the token. Set ROADIE_GITHUB_TOKEN to a valid one, and restart Roadie."
         if response.status_code in (404, 410):
             private = "the token may not read it" if self._token else "it is private and ROADIE_GITHUB_TOKEN is not set"
-            return f"GitHub does not find it. Either it does not exist, or {private}."
+            path = code(urlsplit(response.url).path)
+            return f"GitHub does not find {path}. Either it does not exist, or {private}."
         return f"GitHub answered {response.status_code}: {_message(response)}"
 
 

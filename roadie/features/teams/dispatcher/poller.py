@@ -83,14 +83,14 @@ class Poller:
         for watch in self._watches:
             if (platform := self._roadie.platforms.get(watch.platform)) and platform.ready.is_set():
                 by_repo.setdefault(watch.repo, []).append(watch)
-        outage = None
+        failure = None
         for repo, watches in by_repo.items():
             try:
                 self._look(repo, watches)
-            except Unavailable as error:
-                outage = error
-        if outage:
-            raise outage
+            except Exception as error:  # The other repositories still get their turn.
+                failure = error
+        if failure:
+            raise failure
         self.github.forget_unused()
 
     def _look(self, repo: str, watches: list[Watch]) -> None:
