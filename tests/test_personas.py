@@ -58,6 +58,8 @@ def test_irc_personas_have_nicks_and_rooms_of_their_own(scene, chat):
 
     chat.say(channel, f"{lead}: hello", squatter)
     scene.hears("said", pretender := f"{taken} (not the teammate)", f"{lead}: hello", "")
+    chat.say(channel, f"{taken}_: ask @{taken}_, not a@{taken}_")
+    scene.hears("said", owner.name, f"{taken}: ask @{taken}, not a@{taken}_", "")
     chat.tell(lead, "psst")
     scene.hears("said", owner.name, "psst", lead)
     assert scene.post("At your service.", chat.add_dm(owner)).speaker == lead

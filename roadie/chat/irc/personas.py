@@ -27,6 +27,7 @@ LINGERS_S = 10
 """How long the lines of a nick that a persona has given up may still be on their way to the main connection."""
 REFUSED_PAUSE_S = 600
 INVITE_ONLY = "473"
+_ADDRESSED = re.compile(r"^[\w-]+(?=[:,])|(?<=@)(?<!\S@)[\w-]+")
 
 
 class Persona(Connection):
@@ -145,6 +146,15 @@ class Cast:
         """Whether people would take it for a persona's."""
         fold = self.main.server.fold
         return any(fold(nick).rstrip("_") == fold(name).rstrip("_") for name in self._wanted)
+
+    def named(self, text: str) -> str:
+        """People address a persona by the nick that they see, which need not be its name."""
+
+        def name(found: re.Match[str]) -> str:
+            held = self._held.get(self.main.server.fold(found[0]), "")
+            return held if held and held.lower() != found[0].lower() else found[0]
+
+        return _ADDRESSED.sub(name, text) if self._held else text
 
     def saw_quit(self, nick: str) -> None:
         """Whoever has the nick next is someone else."""

@@ -167,7 +167,8 @@ class Irc(Platform):
             channel = QUERY + actor.id
         elif not (channel := connection.channel_named(said.target)):
             return None
-        return Incoming(said.id, Place(self.id, channel), actor, said.text, sent_at, is_mention, addressee=addressee)
+        text = self._cast.named(said.text)
+        return Incoming(said.id, Place(self.id, channel), actor, text, sent_at, is_mention, addressee=addressee)
 
     def _remind(self, nick: str) -> None:
         """Seldom, so that strangers cannot use up the lines that answers need."""

@@ -19,13 +19,14 @@ OFFERS = (
 class Peer:
     writer: object
     nick: str = ""
+    user: str = ""
     account: str = ""
     channels: set = field(default_factory=set)
     batch: list = field(default_factory=list)
 
     @property
     def source(self):
-        return f"{self.nick}!user@scripted.test"
+        return f"{self.nick}!{self.user}@scripted.test"
 
     def send(self, *lines):
         if not self.writer.is_closing():
@@ -66,6 +67,9 @@ class Scripted:
 
     def _nick(self, peer, line, nick):
         peer.nick = nick
+
+    def _user(self, peer, line, user, *rest):
+        peer.user = user
 
     def _authenticate(self, peer, line, data):
         if data == "PLAIN":
