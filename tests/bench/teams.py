@@ -17,8 +17,9 @@ def bench_teammates():
         for number in range(50):
             crew.spawn(f"mate-{number}", "--prompt", "Say hello.")
         stage.wait_idle()
-        time.sleep(2)
-        yield "memory that 50 idle ones add", mb(memory(stage) - before), ""
+        for seconds in (2, 30):
+            time.sleep(seconds)
+            yield f"memory that 50 idle ones add, {seconds} s later", mb(memory(stage) - before), ""
 
         def step(request):
             times.setdefault(name_of(request), time.perf_counter())

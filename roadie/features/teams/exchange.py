@@ -28,7 +28,7 @@ from roadie.sessions import attachments
 from roadie.sessions.inbox import Arrival, Settled
 from roadie.sessions.registry import Submission
 from roadie.store.database import StorageFailure
-from roadie.store.models import Outcome, Session, Speech, Teammate
+from roadie.store.models import Kind, Outcome, Session, Speech, Teammate
 
 if TYPE_CHECKING:
     from roadie.features.teams.team import Team
@@ -174,6 +174,8 @@ class Exchange:
                 except StorageFailure:
                     return
                 except Exception as error:
+                    if speech.kind == "event" and name not in (it.id for it in self._team.listening(speech.place)):
+                        continue  # It has left meanwhile.
                     if not isinstance(error, RoadieError):
                         log.exception("could not wake %s", name)
                     self._roadie.outbox.say(
@@ -193,6 +195,10 @@ class Exchange:
         origin = mate.place if speech.is_direct and speech.kind != "person" else speech.place
         text = words.prompt(speech, meanwhile, team.rooms.label)
         arrival = Arrival("team", f"{speech.key}/{mate.id}", origin, actor, text, speech.chat_id, speech.files)
+        # A turn's answer goes to where its messages came from, so only a person in that same place may join one.
+        live = roadie.sessions.live.get(mate.session_id)
+        joins = live and live.turn and not live.waiting and all(it.place == origin for it in live.turn.messages)
+        arrival = replace(arrival, kind=Kind.PROMPT if joins and speech.kind == "person" else Kind.QUEUED)
         mate.heard_until = until = max(mate.heard_until, speech.id)
         message = roadie.sessions.submit(
             Submission(arrival, grant, False, set_up=lambda _: mate.change(heard_until=until))
@@ -223,6 +229,8 @@ class Exchange:
         weakest = next((it.actor for it in settled.messages if it.actor.person != mate.creator.person), mate.creator)
         for message in {it.place: it for it in settled.messages}.values():
             place, key = message.place, f"answer/{message.id}"
+            if not (is_completed or mate.places or message.chat_id):
+                continue  # It has been shut down, and no person is waiting.
             if not is_completed:
                 # A runaway is told of once. A person who asks is told each time.
                 key = f"team-budget/{date.today()}" if text == USED_UP and not message.chat_id else key

@@ -98,6 +98,7 @@ def shut_down(team: "Team", actor: Actor, name: str, turn: Turn | None = None) -
     session = roadie.sessions.current(mate.place)
 
     def end() -> None:
+        mate.places = []
         if session:
             roadie.workshop.hooks.run("session_killed", session)
             roadie.sessions.retire(session, actor, f"{mate.id} has been shut down.", quietly=True)
