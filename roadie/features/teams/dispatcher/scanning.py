@@ -142,7 +142,8 @@ class Scan:
 
 
 def state_of(item: Json) -> str:
-    return "merged" if (item.get("pull_request") or item).get("merged_at") else str(item["state"])
+    """The listing's `pull_request` may be older than the pull request's own fields."""
+    return "merged" if item.get("merged_at") or item.get("pull_request", {}).get("merged_at") else str(item["state"])
 
 
 def baseline(github: GitHub, repo: str, item: Json | None) -> Findings:
