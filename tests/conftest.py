@@ -15,6 +15,7 @@ from tests.stage import Stage, short_lived_pi
 from tests.talk import Slow, Thread
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=150)
+settings.register_profile("long", database=None, deadline=None, max_examples=5000, derandomize=False)
 settings.load_profile("seeded")
 
 FAKES = {"discord": FakeDiscord, "slack": FakeSlack, "terminal": FakeTerminal}

@@ -5,7 +5,7 @@ import sys
 
 import pytest
 import requests
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from roadie.chat.notebook import Notebook
@@ -74,6 +74,8 @@ def test_the_fake_refuses_what_telegram_does():
     assert statuses == [400] * len(faults) + [200] * 20 + [429] and len(chat.refusals) == len(faults)
 
 
+@example("@**dana** @[dana](a)")
+@example("*" * 1500 + "a" + "*" * 1500)
 @given(st.lists(st.sampled_from(PIECES), max_size=30).map("".join))
 def test_any_markdown_becomes_valid_html_that_pings_nobody(text):
     assert rules.parse(markup.render(text), 4096)[2] == set()

@@ -68,6 +68,8 @@ def parse(text: str, source: Source) -> Rule:
     pattern, _, action = (part.strip() for part in rest.rpartition(":"))
     if not action:
         raise UsageError(f'"{text}" is not of the form TOOL:ACTION or TOOL:PATTERN:ACTION')
+    if "\0" in pattern:
+        raise UsageError("a rule's pattern cannot hold a null character")
     if tool.lower() not in TOOLS:
         raise UsageError(unknown("tool", tool, TOOLS))
     if action.upper() not in Action.__members__:

@@ -29,7 +29,8 @@ def _parser(*, inline: bool) -> MarkdownIt:
 
 
 def blocks(text: str) -> list[Token]:
-    return _parser(inline=False).parse(text)
+    """Their line numbers count line feeds alone, where the parser would also count a lone carriage return."""
+    return _parser(inline=False).parse(text.replace("\r\n", "\n").replace("\r", " "))
 
 
 def simplify(text: str) -> str:

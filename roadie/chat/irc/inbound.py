@@ -13,6 +13,7 @@ from roadie.chat.irc.wire import parameter, sender, tag
 
 CONCAT = "draft/multiline-concat"
 MOST_OPEN_BATCHES = 100
+_IN_NICK = r"[\w\[\]\\`^{|}-]"
 _STYLE = re.compile(r"\x03(?:\d\d?(?:,\d\d?)?)?|\x04(?:[\da-fA-F]{6}(?:,[\da-fA-F]{6})?)?|[\x02\x0f\x11\x16\x1d-\x1f]")
 
 
@@ -72,7 +73,7 @@ def addressed(said: Said, nicks: set[str]) -> tuple[Said, bool]:
     names = "|".join(map(re.escape, nicks))
     if opening := re.match(rf"\s*(?:@(?:{names})(?:[:,]|\s|$)|(?:{names})(?:[:,]|$))\s*", said.text, re.IGNORECASE):
         return replace(said, text=said.text[opening.end() :]), True
-    return said, bool(re.search(rf"(?<!\S)@(?:{names})(?![\w-])", said.text, re.IGNORECASE))
+    return said, bool(re.search(rf"(?<!\S)@(?:{names})(?!{_IN_NICK})", said.text, re.IGNORECASE))
 
 
 def _said(line: Line, text: str, is_history: bool) -> Said | None:

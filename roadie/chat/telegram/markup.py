@@ -9,7 +9,7 @@ from markdown_it.tree import SyntaxTreeNode as Node
 
 _PARSER = MarkdownIt("commonmark", {"html": False, "maxNesting": 100}).enable("strikethrough").disable("reference")
 _TAGS = {"strong": "b", "em": "i", "s": "s", "heading": "b"}
-_MENTION = re.compile(r"(?<![A-Za-z0-9_])@(?=\w)")
+_MENTION = re.compile(r"(?<![A-Za-z0-9_])@(?=\w|\Z)")  # At the end of a piece, the name may follow in the next.
 _WEB = re.compile(r"https?://\w", re.IGNORECASE)  # Not tg://user, which would notify someone.
 
 
@@ -27,7 +27,10 @@ def plain(text: str) -> str:
 
 
 def render(markdown: str) -> str:
-    return _blocks(Node(_PARSER.parse(markdown)).children)
+    try:
+        return _blocks(Node(_PARSER.parse(markdown)).children)
+    except RecursionError:  # The parser limits the nesting of blocks, but not of emphasis.
+        return plain(markdown)
 
 
 def _blocks(nodes: Iterable[Node], indent: str = "") -> str:

@@ -25,7 +25,7 @@ _SOURCES = {"teammate": "teammate ", "request": "teammate ", "event": "untrusted
 
 def addressed(text: str, names: Collection[str]) -> list[str]:
     leading = _LEADING.match(text[:500])
-    found = [*re.findall(r"[\w-]+", leading[1] if leading else ""), *_MENTION.findall(_CODE.sub("", text))]
+    found = [*re.findall(r"[\w-]+", leading[1] if leading else ""), *_MENTION.findall(_CODE.sub(" ", text))]
     return list(dict.fromkeys(name for name in map(str.lower, found) if name in names))
 
 

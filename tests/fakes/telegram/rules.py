@@ -40,13 +40,13 @@ def units(text):
 def parse(html, most):
     """The plain text, the same as Markdown for tests, and whom it notifies. A last line in italics is a note."""
     shape.require(len(html.encode()) <= 32768, "text is too long")
-    plain, shown, pings, stack, at = "", "", set(), [], 0
+    plain, shown, outside_code, pings, stack, at = "", "", "", set(), [], 0
     while at < len(html):
         shape.require(piece := _PIECE.match(html, at), f"can't parse entities: unexpected character at {at}")
         (closes, tag, attributes, text), at = piece.groups(), piece.end()
         if text:
             plain, shown = plain + unescape(text), shown + unescape(text)
-            pings.update(() if {"code", "pre"} & set(stack) else re.findall(r"(?<!\w)@\w+", text))
+            outside_code += " " if {"code", "pre"} & set(stack) else unescape(text)
             continue
         shape.require(tag in TAGS, f"can't parse entities: unsupported start tag {tag}")
         if closes:
@@ -60,6 +60,7 @@ def parse(html, most):
             shown += "\n```" if closes else "```" + "".join(re.findall(r'language-([^"]+)', attributes)) + "\n"
         else:
             shown += TAGS[tag]
+    pings.update(re.findall(r"(?<!\w)@\w+", outside_code))  # Mentions are found once the tags are gone.
     shape.require(not stack, "can't parse entities: can't find end tag")
     shape.require(units(plain) <= most, "message is too long")
     if html.endswith("</i>"):
