@@ -161,6 +161,7 @@ def test_choices_forks_and_compaction(stage, agent):
     assert "echo: first" in model.requests[-1] and "echo: second" not in model.requests[-1]
 
     thread.ask("third " + "word " * 20_000)
+    model.on("delegate", "A summary.")  # The request for one quotes that word.
     model.fallback = lambda request: "A summary." if not request.said.startswith("fourth") else "Still here."
     thread.say(".compact")
     if agent == "gemini":
