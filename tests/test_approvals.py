@@ -35,7 +35,10 @@ def test_allow_always_and_deny(talk, chat, stage, model):
     assert "owner denied" in decide("echo a; touch 1", "Deny") and not (stage.project / "1").exists()
     decide("touch 2", "Allow")
     decide("touch 3", "Always")
+    other = talk("run touch 6")
+    lapsed = other.button("Allow")
     stage.restart()
+    chat.wait(lambda: "Lapsed: Roadie restarted" in lapsed.text and not lapsed.buttons, "the card to lapse")
     thread.ask("run touch 4")
     assert sorted(path.name for path in stage.project.iterdir()) == ["2", "3", "4"]
     talk("run touch 5").button("Allow")

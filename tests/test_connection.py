@@ -107,6 +107,22 @@ def test_each_attempt_asks_for_an_address_of_its_own(talk, chat, stage):
     assert sum("apps.connections.open" in request.route for request in chat.requests) == 2
 
 
+@pytest.mark.on("slack")
+@pytest.mark.shares
+def test_catching_up_again_and_again_repeats_no_prompt(talk, chat, stage, model):
+    def count(route):
+        return sum(request.route == route for request in chat.requests)
+
+    thread = talk("once")
+    thread.answer()
+    for _ in range(5):
+        earlier = count("conversations.history")
+        chat.drop_socket()
+        chat.wait(lambda earlier=earlier: count("conversations.history") > earlier, "the history to be read")
+    thread.ask("twice")
+    assert model.heard == ["once", "twice"]
+
+
 @pytest.mark.on("discord")
 def test_the_missing_message_content_intent_is_explained(chat, stage):
     chat.message_content = False

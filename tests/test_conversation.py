@@ -1,9 +1,11 @@
 """The main job, on every platform."""
 
 import json
+import re
 
 import pytest
 
+from roadie import limits
 from tests.fakes.model import API_KEY, Bash, Failure, Hold, Pause, Tool
 from tests.stage import eventually, is_alive
 from tests.talk import body
@@ -49,6 +51,66 @@ def test_threads_keep_their_own_sessions_and_output(talk, model):
     assert first.answer() == "one done"
     assert [len(thread.posts) for thread in (first, second, third)] == [1, 1, 1]
     assert all(len(request.prompts) == 1 for request in model.requests)
+
+
+@pytest.mark.on("discord")
+@pytest.mark.shares
+def test_files_and_errors_of_two_threads_at_once_stay_in_their_own(talk, stage, model):
+    holds = {"plum": Hold(), "pear": Hold()}
+    for word, hold in holds.items():
+        (stage.project / word).write_text(word)
+        model.on(word, [f"A {word}.", hold, Tool("upload", {"paths": [word]})], Failure(400, f"no {word}"))
+    threads = {word: talk(word) for word in holds}
+    for hold in holds.values():
+        model.wait_at(hold)
+    for hold in holds.values():
+        model.release(hold)
+
+    for word, thread in threads.items():
+        assert f"no {word}" in thread.answer()
+        stage.wait_idle()
+        assert [post.files for post in thread.posts if post.files] == [{word: word.encode()}]
+        assert set(re.findall("plum|pear", str(thread.posts))) == {word}
+
+
+@pytest.mark.on("discord")
+@pytest.mark.shares
+def test_typing_ends_with_the_turn_however_that_ends(talk, chat, stage, model):
+    def typed_at():
+        return [at for place, at in chat.typing if place == thread.place]
+
+    thread = talk("hello")
+    thread.answer()
+    crash = iter([Bash("kill -9 $PPID; sleep 60")])
+    for word, ending in (
+        ("quiet", lambda: ""),
+        ("fail", lambda: Failure(400, "no")),
+        ("crash", lambda: next(crash, "Ok.")),
+    ):
+        earlier, hold = len(typed_at()), Hold()
+        model.on(word, lambda request, hold=hold, ending=ending: [hold, ending()])
+        thread.say(word)
+        chat.wait(lambda earlier=earlier: len(typed_at()) > earlier, "the typing")
+        model.release(hold)
+        stage.wait_idle()
+    thread.sees("Ok.")
+    assert len(typed_at()) <= 5 and typed_at()[-1] < thread.posts[-1].created_at  # Once for each run, at most.
+
+
+@pytest.mark.on("slack")
+@pytest.mark.shares
+def test_one_more_than_the_queue_holds_is_refused_and_the_others_run_in_order(talk, model):
+    model.on("hang", [hold := Hold(), "Done."])
+    thread = talk("hang")
+    model.wait_at(hold)
+    texts = [f"number {number}" for number in range(limits.WAITING_MESSAGES)]
+    for text in (*texts, "one too many"):
+        thread.say(text)
+    thread.sees("already waiting")
+    model.release(hold)
+
+    thread.sees(f"echo: {texts[-1]}", timeout=60)
+    assert [prompt.split("\n")[1] for prompt in model.requests[-1].prompts] == ["hang", *texts]
 
 
 @pytest.mark.shares
@@ -312,7 +374,7 @@ def test_tables_become_aligned_code(talk, model):
 @in_chat
 @pytest.mark.shares
 def test_agent_text_pings_nobody(talk, chat, model):
-    pings = f"@everyone @here <!channel> <!subteam^S1> <@{chat.owner.id}> `<!here>`"
+    pings = f"@everyone @here <!channel> <!subteam^S1> <@{chat.owner.id}> <@&1> `<!here>`"
     model.on("shout", [pings, Pause(0.1), " again", Bash(f"sleep 1.5 # {pings}")], "Done.")
     thread = talk("shout")
 

@@ -60,6 +60,8 @@ def test_failed_calls_lost_responses_and_repeated_events_double_nothing(talk, ch
         "lost response, then no history": [("post", {"lose_response": True}), ("history", {"times": 4})],
         "lost edit": [("edit", {"lose_response": True})],
     }
+    if chat.name == "slack":
+        faults["migration"] = [("post", {"status": 200, "body": {"ok": False, "error": "team_added_to_org"}})]
     model.on("edit", ["echo: lost ", Pause(0.5), "edit"])
     for number, (name, calls) in enumerate(faults.items(), 2):
         for kind, how in calls:

@@ -72,6 +72,8 @@ def test_a_channel_and_a_direct_conversation_each_keep_one_rolling_session(stage
     assert first.id.replace(".", "") in json.dumps(answer.wire)
     room.say("we settled on tabs", user=dana, files={"style.txt": b"tabs"})
     room.say("use spaces", user=stranger)
+    if chat.name == "discord":  # It may post here, but not reply.
+        chat.fail("post", 400, body={"code": 160002})
     answered(room, "two", mention=True)
     prompts = "\n".join(model.requests[-1].prompts)
     assert "dana: we settled on tabs" in prompts and "one" in model.requests[-1].prompts[0]

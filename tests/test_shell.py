@@ -85,6 +85,7 @@ def test_a_data_directory_with_a_long_path_works_and_is_private(stage):
     data_dir = stage.home / ("long" * 40)
     stage.start("--data-dir", data_dir)
     assert "slack     connected" in stage.run("--data-dir", data_dir, "status").stdout
+    assert f"nothing answers at {stage.data_dir}" in stage.run("status", status=3).stderr
     assert data_dir.stat().st_mode & 0o777 == 0o700
 
 

@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from tests.fakes.model import Bash, Failure, Hold, Pause
+from tests.fakes.model import Bash, Failure, Hold, Pause, Tool
 from tests.stage import PI, is_alive
 from tests.talk import Slow
 
@@ -56,15 +56,26 @@ def test_compaction_may_be_slow_but_not_endless(talk, stage, model):
     assert thread.ask(".new hello") == "echo: hello"
 
 
-def test_a_silent_tool_outlives_the_limits_and_a_stubborn_one_is_stopped(talk, stage, model):
+def test_silent_tools_questions_and_queues_outlive_the_limits_and_a_stubborn_tool_is_stopped(talk, stage, model):
     stubborn = Slow(stage.project)
     model.on("work", Bash(f"trap '' TERM HUP INT; {stubborn.command}"), "Finished.")
     stage.start(ROADIE_PI_HANG_TIMEOUT=3, ROADIE_IDLE_TIMEOUT=1)
+    patient = Slow(stage.project, "patient")
+    model.on("build", Bash(patient.command), "Built.")
+    model.on("consult", Tool("ask", {"question": "Which?", "options": ["Red"]}), lambda request: request.results[-1])
+    building, asking = talk("build"), talk("consult")
+    patient.wait_started()
+    building.say(".queue afterwards")
+    card = asking.button("Red")
     thread = talk("work")
     pid = stubborn.wait_started()
     first_status = thread.sees("bash: trap").text
     thread.chat.wait(lambda: thread.sees("bash: trap").text != first_status, "the elapsed time to move")
     assert is_alive(pid)
+    thread.chat.click(card, "Red")
+    assert asking.answer().endswith("Red")
+    patient.finish()
+    assert building.answer(2) == "echo: afterwards"
 
     thread.say("next")
     thread.say(".abort")

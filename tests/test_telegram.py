@@ -101,6 +101,20 @@ def test_an_album_is_one_prompt_and_a_file_over_the_limit_is_named(talk, chat, m
     assert [Path(it).read_bytes() for it in re.findall(r"file: (\S+)\]", said)] == [b"first", b"second"]
     thread.say("big", files={"big.bin": bytes(21 << 20)})
     thread.sees("at most 20 MB")
+    thread.say("never mind")
+    thread.sees("echo: never mind")
+
+
+@pytest.mark.shares
+def test_polls_that_meet_a_conflict_show_in_status_and_go_on(talk, chat, stage):
+    chat.webhook = "https://hook.invalid"
+    chat.drop_socket()
+    eventually(lambda: "a webhook is set" in stage.stderr, "the conflict")
+    thread = talk("waiting")
+    assert not stage.status()["platforms"][0]["ready"]
+
+    chat.webhook = ""
+    assert thread.answer() == "echo: waiting"
 
 
 @pytest.mark.shares

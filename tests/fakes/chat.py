@@ -137,6 +137,7 @@ class Fault:
     retry_after: float | None
     lose_response: bool
     place: Place | None
+    body: dict | None
 
 
 @dataclass
@@ -329,10 +330,10 @@ class FakeChat(LoopServer):
     # Faults.
 
     @on_loop
-    def fail(self, kind, status=500, times=1, after=0, retry_after=None, lose_response=False, place=None):
+    def fail(self, kind, status=500, times=1, after=0, retry_after=None, lose_response=False, place=None, body=None):
         """Fail requests of a kind, at exactly `place` if one is given. A 429 shuts its bucket for `retry_after`."""
         assert kind in FAULT_KINDS, f"{kind!r} is not one of {sorted(FAULT_KINDS)}"
-        self._faults.append(Fault(kind, status, times, after, retry_after, lose_response, place))
+        self._faults.append(Fault(kind, status, times, after, retry_after, lose_response, place, body))
 
     @on_loop
     def clear_faults(self):
@@ -421,7 +422,9 @@ class FakeChat(LoopServer):
             raise self._over_limit(window)
         else:
             headers = {"Retry-After": str(fault.retry_after)} if fault.retry_after else None
-            raise Rejection(fault.status, f"<html><body>Error {fault.status}</body></html>", headers=headers)
+            raise Rejection(
+                fault.status, fault.body or f"<html><body>Error {fault.status}</body></html>", headers=headers
+            )
 
     def _shelf(self, message):
         if message.private_to:

@@ -81,8 +81,11 @@ To make a Discord bot:
 
     def rooms(self) -> list[Room]:
         self._servers, self._channels = {}, {}
-        for server in self._get("/users/@me/guilds"):
-            self._load(server["id"])
+        after = 0
+        while page := self._get("/users/@me/guilds", after=after):
+            for server in page:
+                self._load(server["id"])
+            after = max(int(server["id"]) for server in page)
         return [
             self._room(channel)
             for channel in self._channels.values()
@@ -137,5 +140,5 @@ To make a Discord bot:
             f"&scope=bot+applications.commands&permissions={sum(permissions.NEEDED.values())}"
         )
 
-    def _get(self, path: str) -> Any:
-        return patiently(partial(self._rest.call, "GET", path))
+    def _get(self, path: str, **params: Any) -> Any:
+        return patiently(partial(self._rest.call, "GET", path, params=params))

@@ -28,7 +28,7 @@ FATAL = {
     4014: "Discord will not let this bot read messages (4014). In the developer portal, open the application's Bot "
     "page, switch on Message Content Intent, and start Roadie again.",
 }
-SESSION_ENDED = (4007, 4009)
+SESSION_ENDED = (4003, 4007, 4009)
 MOST_FAILED_RESUMES = 3
 IDENTIFY_INTERVAL_S = 5
 SCARCE_IDENTIFIES = 100

@@ -48,7 +48,7 @@ def body(payload: Json, content: Content) -> dict[str, Any]:
     """The keyword arguments that send a payload, as a form if it has a file."""
     if not content.upload:
         return {"json": payload}
-    listed = {"attachments": [{"id": 0, "filename": content.upload.name}]}
+    listed = {"attachments": [{"id": "0", "filename": content.upload.name}]}
     payload = payload | ({"message": payload["message"] | listed} if "message" in payload else listed)
     with content.upload.open() as file:
         return {

@@ -3,6 +3,7 @@
 import contextlib
 import logging
 from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any, BinaryIO
 from urllib.parse import quote
@@ -16,7 +17,7 @@ from roadie.chat.discord.gateway import Gateway
 from roadie.chat.discord.history import History
 from roadie.chat.discord.interactions import COMMAND, COMPONENT, SUBMISSION, Exchange
 from roadie.chat.discord.menus import Menus
-from roadie.chat.discord.rest import Rest, ThreadArchived, ThreadExists
+from roadie.chat.discord.rest import CannotReply, Rest, ThreadArchived, ThreadExists
 from roadie.chat.http import patiently
 from roadie.chat.lanes import Lanes
 from roadie.chat.platform import (
@@ -96,7 +97,12 @@ class Discord(Platform):
         payload = {**outbound.message(content), "nonce": key, "enforce_nonce": True}
         if content.reply_to:
             payload["message_reference"] = {"message_id": content.reply_to, "fail_if_not_exists": False}
-        return str(self._call(place, "POST", "/messages", **outbound.body(payload, content))["id"])
+        try:
+            return str(self._call(place, "POST", "/messages", **outbound.body(payload, content))["id"])
+        except CannotReply:
+            if not content.reply_to:
+                raise
+            return self.post(place, key, replace(content, reply_to=""))
 
     def edit(self, place: Place, message_id: str, content: Content) -> None:
         self._call(self._holder(place, message_id), "PATCH", f"/messages/{message_id}", json=outbound.message(content))

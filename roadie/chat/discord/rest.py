@@ -37,14 +37,21 @@ class ThreadArchived(Forbidden):
     pass
 
 
+class CannotReply(Forbidden):
+    """A reply takes the permission to read the history, which a plain message does not."""
+
+
 _ERRORS: dict[int, type[ChatError]] = {
     10003: PlaceGone,
     10008: MessageGone,
     30046: MessageGone,  # Too many edits to an old message: it is as good as gone, and is posted anew.
+    40004: Forbidden,  # Sending is switched off for a while.
     50083: ThreadArchived,
+    160002: CannotReply,
     160004: ThreadExists,
     160005: Forbidden,  # The thread is locked.
     160006: Forbidden,  # Too many active threads.
+    160007: Forbidden,  # The same, in announcement channels.
 }
 
 

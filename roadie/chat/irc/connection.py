@@ -168,6 +168,9 @@ class Connection:
         is_ours, seat = self.server.is_us(sender(line)), self._seats.get(self.server.fold(parameter(line, 0)))
         if line.command == "NICK" and is_ours:
             self.server.nick = parameter(line, 0)
+        elif line.command == "CAP" and parameter(line, 1).upper() == "DEL":
+            for name in parameter(line, -1).split():
+                self.server.capabilities.pop(name, None)
         elif seat and line.command == "JOIN" and is_ours:
             seat.problem, seat.joined_at = "", tag(line, "time")
             self.address = (line.source or "").partition("!")[2]

@@ -12,6 +12,7 @@ from roadie.chat.platform import Unavailable
 log = logging.getLogger(__name__)
 
 PAGE = 100
+CONTEXT = "draft/chathistory-context"  # On a line that is shown beside its parent, out of its place in time.
 
 
 def after(connection: Connection, target: str, since: float) -> Iterator[Said]:
@@ -30,7 +31,7 @@ def after(connection: Connection, target: str, since: float) -> Iterator[Said]:
                 log.warning("IRC: no history of %s: %s", target, parameter(line, -1))
             elif line.command == "BATCH" and parameter(line, 1) == "chathistory":
                 page = page or parameter(line, 0)[1:]
-            elif tag(line, "batch") == page and tag(line, "time"):
+            elif tag(line, "batch") == page and tag(line, "time") and CONTEXT not in (line.tags or ()):
                 by_id = takes_ids and tag(line, "msgid")
                 anchor = f"msgid={by_id}" if by_id else f"timestamp={tag(line, 'time')}"
             if (said := assembler.take(line)) and said.is_history:

@@ -41,10 +41,13 @@ _ERRORS: dict[type[ChatError], str] = {
     BadToken: "invalid_auth not_authed account_inactive token_revoked token_expired not_allowed_token_type",
     MissingScope: "missing_scope",
     Forbidden: "not_in_channel channel_not_found is_archived restricted_action no_permission "
-    "restricted_action_read_only_channel restricted_action_thread_locked access_denied",
+    "restricted_action_read_only_channel restricted_action_thread_locked access_denied ekm_access_denied is_inactive "
+    "restricted_action_non_threadable_channel restricted_action_thread_only_channel messages_tab_disabled "
+    "message_limit_exceeded posting_to_channel_denied channel_is_limited_access",
     PlaceGone: "thread_not_found cannot_reply_to_message",
     MessageGone: "message_not_found cant_update_message edit_window_closed",
-    Unavailable: "internal_error fatal_error service_unavailable request_timeout ratelimited rate_limited",
+    Unavailable: "internal_error fatal_error service_unavailable request_timeout ratelimited rate_limited "
+    "org_login_required team_added_to_org external_channel_migrating update_failed accesslimited",
     AlreadySo: "already_reacted no_reaction",
     BadBlocks: "invalid_blocks invalid_blocks_format msg_blocks_too_long",
 }

@@ -9,7 +9,7 @@ import time
 from time import perf_counter
 
 from tests.fakes.chat import Rejection, file_response, position
-from tests.fakes.discord import limits, rules
+from tests.fakes.discord import limits, rules, spec
 from tests.fakes.discord.guilds import CATEGORY, FORUM, PRIVATE_THREAD, PUBLIC_THREAD, TEXT, snowflake, user_json
 from tests.fakes.discord.messages import THREAD_CREATED, without_content
 from tests.fakes.discord.rules import check, error
@@ -75,6 +75,8 @@ class Rest:
         call.decode()
         if "payload_json" in call.body:
             call.body = json.loads(call.body["payload_json"])
+        if spec.PATH and "roadie" in call.request.headers.get("User-Agent", ""):
+            self._compare(call)
         self._authenticate(call)
         try:
             self._chat.admit(call, kind, self._place(call), limits.budgets(call, kind))
@@ -84,6 +86,11 @@ class Rest:
                 call.response_headers |= limits.headers(call.window)
                 if not call.window.left and not call.lose_response:
                     call.window.tell()
+
+    def _compare(self, call):
+        request, body = call.request, call.body if call.data or call.files else None
+        for problem in spec.problems(*call.route.split(" ", 1), request.query, body, request.content_type):
+            self._chat.refuse(call.route, call.body, f"against the OpenAPI description: {problem}")
 
     def _authenticate(self, call):
         headers = call.request.headers
@@ -131,8 +138,9 @@ class Rest:
     def _my_guilds(self, call):
         return [
             {"id": guild.id, "name": guild.json()["name"], "permissions": str(guild.permissions(self._chat.bot))}
-            for guild in self._guilds.by_id.values()
-        ]
+            for guild in sorted(self._guilds.by_id.values(), key=lambda guild: int(guild.id))
+            if int(guild.id) > int(call.body.get("after", 0))
+        ][: int(call.body.get("limit", 200))]
 
     def _application(self, call):
         return {

@@ -124,6 +124,9 @@ class Scripted:
         peer.reply("BATCH", "+past", "chathistory", target)
         for it in itertools.chain(*found):
             peer.send(build(it.command, it.params, it.source, {"batch": "past", **(it.tags or {})}))
+        if found:  # Such as a later reaction to the last message.
+            tags = {"batch": "past", "draft/chathistory-context": "", **self._stamp(peer)}
+            peer.send(build("NOTICE", [target, "related"], "scripted.test", tags))
         peer.reply("BATCH", "-past")
 
     def _stamp(self, peer):
