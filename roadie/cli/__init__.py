@@ -4,9 +4,10 @@ Usage:
   roadie [COMMAND] [ARGUMENTS...]
   roadie --help | --version
 
-A channel is a project and a thread is a session: write in Discord, Slack or
-the terminal, and an agent works in that project while its progress streams
-back. Without a command, Roadie runs `serve`.
+A channel is a project and a thread is a session: write in Discord, Slack,
+Telegram, IRC or the terminal, and an agent works in that project while its
+progress streams back. Begin with `roadie chat` or `roadie setup`. Without a
+command, Roadie runs `serve`.
 
 Results go to stdout and notes to stderr. Every command takes `--data-dir DIR`,
 and `roadie help COMMAND` shows its manual.

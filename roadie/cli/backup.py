@@ -3,9 +3,10 @@
 Usage:
   roadie backup [FILE] [--secrets] [--data-dir DIR]
 
-Saves the database, the agents' session files, the files people sent and the
-channel file. The service may keep running. Projects, agent definitions and the
-agents' own logins are not saved.
+Saves the database, Pi's session files, the files people sent, the channel file,
+and the data directory's team.yaml, agent definitions and notes. The service may
+keep running. Projects, the other agents' sessions and all agents' own logins
+are not saved.
 
 FILE must not exist yet. If it is a folder, or left out, the archive is named
 for the time and goes in that folder, or in the current one. Only you can read

@@ -1,4 +1,4 @@
-"""Connect a Discord or Telegram bot or a Slack app, and bind a first project.
+"""Connect a chat platform, and bind a first project.
 
 Usage:
   roadie setup [options]
