@@ -29,8 +29,8 @@ prepare_python() {
     fi
     # The compat mode is a plain path entry; the default one adds an import hook to every start.
     "$python" -m pip install --quiet --no-compile --disable-pip-version-check --config-settings editable_mode=compat \
-        --editable "$root${1:+[$1]}" >&2
-    echo "$wanted" >"$stamp"
+        --use-pep517 --editable "$root${1:+[$1]}" >&2
+    echo "$wanted" | tee "$stamp" >"$venv/installed-base"
 }
 
 # The tests run these programs. Where one is missing, Debian's is unpacked in .cache, not installed.
