@@ -13,7 +13,7 @@ from tests.fakes.model import Bash, Pause, ScriptedModel
 from tests.stage import Stage
 
 BANNER = """\
-Demo: Roadie and Pi are real, but the model is a script, so it knows only a few lines.
+Demo: Roadie and Pi are real, in a scratch home. The model is a script with a few lines.
 Try "list the files", "show a table", or "take your time" and then Ctrl-C.
 """
 TABLE = (

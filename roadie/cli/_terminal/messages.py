@@ -1,5 +1,6 @@
 """A terminal cannot take back what it has printed, so follow each message and say what is new in it."""
 
+import os
 from collections.abc import Callable
 from typing import Any
 
@@ -17,6 +18,8 @@ def heading(where: Json) -> str:
     """Where the terminal is, from an "attached" or a "moved" record."""
     is_local = where["platform"] == "terminal"
     place = where["channel"] if is_local else f"{where['platform']}:{where['channel']}/{where['thread']}".rstrip("/")
+    if place.startswith(home := os.path.expanduser("~/")):
+        place = f"~/{place.removeprefix(home)}"
     return one_line(" · ".join(filter(None, [f"Roadie in {place}", where.get("title")])), 300)
 
 
