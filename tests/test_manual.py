@@ -1,4 +1,4 @@
-"""The man pages, their examples, and completion."""
+"""The links of the manual, the man pages, their examples, and completion."""
 
 import json
 import re
@@ -18,6 +18,17 @@ def run(program, *arguments):
     done = subprocess.run(command, env={"PATH": TOOLS_PATH, "HOME": "/none"}, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
     return done.stdout
+
+
+def test_the_links_lead_somewhere():
+    for page in (*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")):
+        for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+            target = page.parent / path if path else page
+            assert target.exists(), f"{page.name}: {path}"
+            if anchor:
+                headings = re.findall(r"(?m)^#+ (.*)", target.read_text().lower())
+                anchors = [re.sub(r"[^\w -]", "", it).replace(" ", "-") for it in headings]
+                assert anchor in anchors, f"{page.name}: {path}#{anchor}"
 
 
 def test_the_pages_pass_mandoc():
