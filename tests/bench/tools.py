@@ -8,7 +8,7 @@ import time
 import psutil
 
 from tests.fakes.discord import FakeDiscord
-from tests.fakes.model import ScriptedModel
+from tests.fakes.model import Pause, ScriptedModel
 from tests.fakes.slack import FakeSlack
 from tests.stage import Stage
 from tests.talk import Thread
@@ -63,3 +63,16 @@ def memory(stage, with_agents=True):
     service = psutil.Process(stage.process.pid)
     processes = [service, *service.children(recursive=True)] if with_agents else [service]
     return sum(process.memory_full_info().pss for process in processes)
+
+
+def text_arrives(chat, place, text, number=1):
+    """When the nth post with this text came to have it."""
+    chat.wait(lambda: sum(text in post.text for post in chat.posts(place)) >= number, repr(text), timeout=120)
+    return time.perf_counter()
+
+
+def limited_burst(stage, chat, model):
+    """20 answers that each take two seconds to stream, at once in one channel, until all are whole."""
+    model.fallback = lambda request: [*["Some words. ", Pause(0.1)] * 20, "The end."]
+    messages = [chat.say(stage.channel, f"message {number}", mention=True) for number in range(20)]
+    return max(text_arrives(chat, message.thread, "The end.") for message in messages) - messages[0].delivered_at
