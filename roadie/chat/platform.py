@@ -136,6 +136,9 @@ class Platform(ABC):
         self.trouble = "connecting"
         """Why nothing can be heard at the moment; empty while connected."""
 
+    def reach_ahead(self) -> None:  # noqa: B027
+        """Begin the calls that `run` will need, so that they travel while the service starts. Returns at once."""
+
     @abstractmethod
     def run(self, listener: Listener, commands: Sequence[CommandHint]) -> None:
         """Stay connected until killed. Raises `UsageError` when only a change of configuration can help."""

@@ -176,6 +176,8 @@ class Service:
     def _start(self, platforms: list[Platform], channel_file: ChannelFile, undo: ExitStack) -> None:
         """Bring up each part, and note how to take it down. Parts stop in the reverse order."""
         settings = self._settings
+        for platform in platforms:
+            platform.reach_ahead()
         database = Database(settings.data_dir / paths.DATABASE, self.fail)
         undo.callback(database.close)
         for platform in platforms:

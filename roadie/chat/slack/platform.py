@@ -50,12 +50,16 @@ class Slack(Platform):
         self._people = People(self._web)
         self._reader = Reader(self._people)
         self._history = History(self._web, self._reader)
-        app = Web(app_token, api_url, http)
+        self._app = app = Web(app_token, api_url, http)
         self._socket = SocketMode(app, ping_interval_s, self._on_connect, self._on_envelope, self._on_trouble)
         self._interactions = Interactions(self._web, self._people, self._reader)
         self._lanes = Lanes()
         self._workspace_url = ""
         self._listener: Listener
+
+    def reach_ahead(self) -> None:
+        self._web.ask_ahead("auth.test")
+        self._app.ask_ahead("apps.connections.open")
 
     def run(self, listener: Listener, commands: Sequence[CommandHint]) -> None:
         """`/roadie` is declared in the app's manifest, so there are no commands to register."""

@@ -8,6 +8,7 @@ from typing import Any, BinaryIO
 from urllib.parse import urlsplit
 from urllib.request import Request
 
+import gevent
 from slack_sdk.errors import SlackApiError
 from slack_sdk.web import WebClient
 
@@ -15,6 +16,7 @@ from roadie.chat.http import Http, patiently
 from roadie.chat.platform import ChatError, Forbidden, MessageGone, PlaceGone, Refused, Throttled, Unavailable
 from roadie.chat.slack import outbound
 from roadie.chat.types import Content
+from roadie.promise import Promise
 
 Json = dict[str, Any]
 
@@ -75,6 +77,7 @@ class Web:
         self.scopes = ""  # The token's, as a comma list, once a call has succeeded.
         self._client = _PooledClient(token, base_url, http)
         self._throttled_until: dict[tuple[str, str], float] = {}
+        self._asked_ahead: dict[str, Promise[Json]] = {}
 
     def send(self, method: str, **body: Any) -> Json:
         """Call a method that takes JSON."""
@@ -96,8 +99,22 @@ class Web:
             raise Refused("it is not stored in Slack")
         return self.http.download(url, file, most_bytes, {"Authorization": f"Bearer {self._client.token}"})
 
+    def ask_ahead(self, method: str) -> None:
+        """The next `ask` of this method takes the answer, or the failure."""
+        self._asked_ahead[method] = answer = Promise[Json]()
+
+        def fetch() -> None:
+            try:
+                answer.set(self._call(method, "", params={}))
+            except Exception as error:
+                answer.set_exception(error)
+
+        gevent.spawn(fetch)
+
     def ask(self, method: str, **params: Any) -> Json:
         """Call a method that takes a form, as the reading ones do."""
+        if (answer := self._asked_ahead.pop(method, None)) is not None:
+            return answer.outcome()
         return self._call(method, "", params=params)
 
     def pages(self, method: str, items: str, **params: Any) -> Iterator[Json]:
