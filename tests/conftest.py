@@ -1,6 +1,7 @@
 import os
 from contextlib import ExitStack, nullcontext
 
+import gevent
 import pytest
 from hypothesis import settings
 
@@ -99,6 +100,12 @@ def pytest_generate_tests(metafunc):
 
 def fake_for(request):
     return (FAKES | ON_REQUEST)[request.node.callspec.params["chat"]]
+
+
+@pytest.fixture(autouse=True)
+def fresh_clock():
+    """gevent's clock stands still between the tests that use it in this process, and a timeout would pass at once."""
+    gevent.get_hub().loop.update_now()
 
 
 @pytest.fixture(scope="session")

@@ -162,6 +162,7 @@ def test_choices_forks_and_compaction(stage, agent):
 
     thread.ask("third " + "word " * 20_000)
     model.on("delegate", "A summary.")  # The request for one quotes that word.
+    model.forget()
     model.fallback = lambda request: "A summary." if not request.said.startswith("fourth") else "Still here."
     thread.say(".compact")
     if agent == "gemini":

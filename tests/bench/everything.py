@@ -14,8 +14,8 @@ SIZES = (10, 10_000)
 CHAT = (
     "help, start, status, queue, sessions, search the, resume, model, thinking, agent, verbosity, context-usage, diff, "
     "raw, upload notes.txt, download, run-shell-command true, mcp, tasks, credentials, connect, usage, account, "
-    "limits, memory, team, run status, switch, flags, project, invite nobody, uninvite nobody, abort, compact, fork, kill, "
-    "archive, new"
+    "limits, memory, team, run status, switch, flags, project, invite nobody, uninvite nobody, abort, compact, fork, "
+    "kill, archive, new"
 )
 SHELL = (
     "help, completion bash, status, send --session ID hello, session list, session show ID, session read ID, "
