@@ -94,6 +94,12 @@ def test_the_most_specific_value_wins(tmp_path):
     [
         (CLEAN.replace("who", "woh"), r':7: .*unknown key "woh"; did you mean "who"'),
         (CLEAN + "    Who: everyone\n", r':9: .*"who" is given twice'),
+        (CLEAN + "    launcher:\n", r":9: .*launcher: needs a command"),
+        (CLEAN + "    launcher: ssh\xa0build\n", r"no-break space"),
+        (CLEAN + "    fallback: claude; pi\n", r'"claude;" is not the name of a backend'),
+        (CLEAN + "    memory: docs/NOTES.txt\n", r"a file such as MEMORY.md"),
+        (CLEAN + "    voice: {whisper: on, language: English}\n", r"language: expected a code"),
+        (CLEAN + "  telegram:@news: {}\n", r"the chat's number"),
         (CLEAN.replace("mention", "no"), r":8: .*respond: unknown value"),
         (CLEAN.replace("project: api", "project: apy"), r'did you mean "api"'),
         (CLEAN.replace('["user:42"]', ""), r"who: needs a value"),

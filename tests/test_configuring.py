@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from roadie.access.channel_file import SETTINGS
+from roadie.access.channel_keys import SETTINGS
 from roadie.cli import _manual
 from tests.fakes.model import Bash
 from tests.stage import ROOT

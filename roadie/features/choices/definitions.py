@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from roadie import limits
-from roadie.access.channel_file import SETTINGS
+from roadie.access.channel_keys import SETTINGS
 from roadie.access.policy import Policy
 from roadie.access.rules import Firm
 from roadie.access.yaml_reader import Value
