@@ -190,7 +190,6 @@ class Abilities:
     """Whether no tool runs before `Supervisor.permit` has allowed it. If not, only those with no rules may use it."""
     can_be_guarded: bool = False
     """Whether it does so once a spec `is_guarded`, at the price of some of its tools, or else refuses to open."""
-    reports_limits: bool = False
     instruction_files: tuple[str, ...] = ("AGENTS.md", "CLAUDE.md")
     """Those of a project's that the agent reads by itself."""
 

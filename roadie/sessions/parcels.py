@@ -48,7 +48,7 @@ class Parcel:
         off_loop(shutil.rmtree, self.folder, True)
 
     def copies(self, workspace: Workspace, names: Sequence[str]) -> list[Content]:
-        """A message for each file. Slack takes no empty file, so those are only mentioned."""
+        """A message for each file. Some platforms take no empty file, so those are only mentioned."""
         contents = []
         for number, name in enumerate(names):
             upload = self._upload(name, f"{number}-")

@@ -6,7 +6,6 @@ same transaction that puts their answer in the outbox.
 
 import logging
 import time
-from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
@@ -24,10 +23,10 @@ from roadie.replies.posts import Post
 from roadie.replies.progress import Progress
 from roadie.replies.view import TurnView
 from roadie.sessions import prompts
+from roadie.sessions.closing import Closing
 from roadie.sessions.context import TurnContext
 from roadie.sessions.handover import Handover
 from roadie.sessions.inbox import Settlement, new_id
-from roadie.sessions.interruption import Interruption
 from roadie.sessions.metering import Spender
 from roadie.sessions.paying import PayerContext, payer_for
 from roadie.sessions.permits import Permits, unjudged_refusal
@@ -40,7 +39,7 @@ from roadie.sessions.sections import Section
 from roadie.sessions.tokens import Bearer, shell_variables
 from roadie.sessions.tools import BridgeTool, Caller
 from roadie.store.database import StorageFailure
-from roadie.store.models import Kind, Line, Message, Outcome, Run, Session
+from roadie.store.models import Kind, Line, Message, Outcome, Run
 
 log = logging.getLogger(__name__)
 
@@ -87,12 +86,13 @@ class Turn:
         platform = workshop.outbox.platform_of(session.place)
         self.view = TurnView(self.id, session.place, progress, platform, workshop.outbox, workshop.redact)
         self.view.answer(messages[0].chat_id if messages else "")
+        self._closing = Closing(seat, self.id, self.view)
 
     def run(self) -> None:
         if self._is_put_off:
             self.view.progress.activity = "Waiting for the limit to reset"
         else:
-            self._commit(self._begin)
+            self._workshop.database.run(self._begin)
         opening = gevent.spawn(self._open)
         try:
             ending = self._follow()
@@ -345,10 +345,11 @@ class Turn:
         self.view.answer(message.chat_id)
 
         def store() -> None:
-            self._settle(answered, Settlement(Outcome.COMPLETED, answer), finished)
+            self._workshop.outbox.add(*finished)
+            self._workshop.inbox.settle(answered, Settlement(Outcome.COMPLETED, answer))
             self._workshop.inbox.see([message])
 
-        self._commit(store)
+        self._workshop.database.run(store)
 
     def _note(self, text: str) -> None:
         if text:
@@ -358,58 +359,31 @@ class Turn:
     def _end(self, ending: events.Ended) -> None:
         self._remember()
         if ending.how == "crashed" and not self._aborted_by:
-            self._interrupt(well_formed(ending.reason))
+            self._closing.interrupt(self._seen, well_formed(ending.reason))
             return
         retry = self._retry(ending)
         if retry and not self._aborted_by:
-            self._put_back(retry)
+            self._closing.put_back(self._seen, retry)
             return
         self._note(self.view.end_step())
         if self._halt and ending.how == "aborted" and ending.reason:
-            settlement, finished = Settlement(Outcome.ABORTED, ending.reason), self.view.finish(ending="Stopped")
-            notice = replace(self._halt, text=f"⚠️ {self._halt.text}", notify=self._author)
-            finished += self._workshop.outbox.compose(self.session.place, notice)
+            settlement, finished = self._closing.halted(ending.reason, replace(self._halt, notify=self._author))
         elif self._aborted_by or ending.how == "aborted":
-            stopped = f"Stopped by {self._aborted_by.name}" if self._aborted_by else "Stopped"
-            settlement, finished = Settlement(Outcome.ABORTED, f"{stopped}."), self.view.finish(ending=stopped)
+            settlement, finished = self._closing.stopped(self._aborted_by)
         elif ending.how == "failed":
-            log.warning("a turn failed in session %s: %s", self.session.id, ending.reason)
-            settlement = Settlement(Outcome.FAILED, self._workshop.redact(well_formed(ending.reason)))
-            finished = self.view.finish(problem=ending.reason)
+            settlement, finished = self._closing.failed(ending.reason)
         else:
-            settlement = Settlement(Outcome.COMPLETED, self._said)
-            finished = self.view.finish(ending="" if self._said else "Done, with nothing more to say")
-            finished += self.afterword
+            settlement, finished = self._closing.completed(self._said, self.afterword)
         is_long = time.time() - self.started_at > self._workshop.long_turn_s
         if is_long and self._author and not self._has_notified and settlement.outcome != Outcome.ABORTED:
             # Only a new message notifies, and the answer is usually an edit.
             call = Content("Done." if settlement.outcome == Outcome.COMPLETED else "That failed.", notify=self._author)
             finished.append(Post(f"{self.id}/over", self.session.place, call))
-        session, progress = self.session, self.view.progress
-        if session.backend == self._profile_context.backend:
-            session.last_model = progress.model
-            session.context_tokens, session.context_window = progress.context_tokens, progress.context_window
-        session.active_at = time.time()
-
-        def store() -> None:
-            self._settle(self._seen, settlement, finished)
-            Run.update(outcome=settlement.outcome, alive_at=time.time()).where(Run.id == self.id).execute()
-            session.save(only=[Session.last_model, Session.context_tokens, Session.context_window, Session.active_at])
-
-        self._commit(store)
+        self._closing.settle(self._seen, settlement, finished, self._profile_context.backend)
         if settlement.outcome == Outcome.COMPLETED:
             self._announce_task()
         action = "session_error" if settlement.outcome == Outcome.FAILED else "session_idle"
         self._workshop.hooks.fire(action, self.context(settlement.outcome, settlement.answer))
-
-    def _interrupt(self, cause: str) -> None:
-        finished = self.view.abandon()
-
-        def store() -> list[Message]:
-            self._workshop.outbox.add(*finished)
-            return Interruption(self.session, self.id, self._seen, cause).record(self._workshop)
-
-        self._seat.waiting.extendleft(reversed(self._workshop.database.run(store)))
 
     def _retry(self, ending: events.Ended) -> Retry | None:
         if self._aborted_by or not self._seen:
@@ -420,24 +394,6 @@ class Turn:
             return None
         self._agent = None  # The filter may replace it.
         return self._workshop.hooks.filter("retry", None, Setback(self._seat, self.grants[-1], self._seen, ending))
-
-    def _put_back(self, retry: Retry) -> None:
-        outbox, finished = self._workshop.outbox, self.view.abandon()
-        finished += outbox.compose(self.session.place, retry.notice) if retry.notice else []
-
-        def store() -> list[Message]:
-            outbox.add(*finished)
-            Run.update(outcome=Outcome.INTERRUPTED, alive_at=time.time()).where(Run.id == self.id).execute()
-            return self._workshop.inbox.requeue(self._seen, retry.at)
-
-        self._seat.waiting.extendleft(reversed(self._workshop.database.run(store)))
-
-    def _settle(self, messages: list[Message], settlement: Settlement, finished: list[Post]) -> None:
-        self._workshop.outbox.add(*finished)
-        self._workshop.inbox.settle(messages, settlement)
-
-    def _commit(self, work: Callable[[], None]) -> None:
-        self._workshop.database.run(work)
 
     def _environment(self) -> dict[str, str]:
         actor, session = self.grants[-1].actor, self.session

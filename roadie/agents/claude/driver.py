@@ -51,7 +51,7 @@ done"""
 
 
 class Claude(Driver):
-    abilities = Abilities(reports_limits=True, instruction_files=("CLAUDE.md",))
+    abilities = Abilities(instruction_files=("CLAUDE.md",))
     layout = Layout(
         "CLAUDE_CONFIG_DIR",
         ".claude",

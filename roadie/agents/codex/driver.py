@@ -25,9 +25,7 @@ ARGUMENTS = (
 
 
 class Codex(Driver):
-    abilities = Abilities(
-        judges_every_call=False, can_be_guarded=True, reports_limits=True, instruction_files=("AGENTS.md",)
-    )
+    abilities = Abilities(judges_every_call=False, can_be_guarded=True, instruction_files=("AGENTS.md",))
     layout = Layout("CODEX_HOME", ".codex", ("config.toml", "AGENTS.md", "prompts", "rules"), ("auth.json",))
     terminal_class = CodexTerminal
     accounts = (("openai-codex", "subscription"), (PROVIDER, "key"))
