@@ -6,6 +6,8 @@ from functools import cache
 from typing import TYPE_CHECKING, Any, Self
 
 from peewee import (
+    SQL,
+    AutoField,
     Field,
     Model,
     SqliteDatabase,
@@ -77,6 +79,11 @@ class MappingField(_MappingField):
 
     def python_value(self, value: str) -> dict[str, Any]:
         return dict(json.loads(value))
+
+
+def serial() -> AutoField:
+    """An id that is never given again, even when pruning has emptied its table. Other rows remember it."""
+    return AutoField(constraints=[SQL("AUTOINCREMENT")])
 
 
 class Row(Model):

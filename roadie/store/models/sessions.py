@@ -11,7 +11,16 @@ from peewee import (
     TextField,
 )
 
-from roadie.store.models.base import ActorField, ContentField, FilesField, MappingField, PlacedRow, Row, TextsField
+from roadie.store.models.base import (
+    ActorField,
+    ContentField,
+    FilesField,
+    MappingField,
+    PlacedRow,
+    Row,
+    TextsField,
+    serial,
+)
 
 
 class Session(PlacedRow):
@@ -125,7 +134,7 @@ class Outcome(StrEnum):
 class Message(PlacedRow):
     """The inbox: every message heard in a project channel or sent from the shell, once. Its place is its origin."""
 
-    id = AutoField()
+    id = serial()
     source = TextField()
     key = TextField()
     chat_id = TextField(default="")

@@ -4,7 +4,7 @@ import time
 
 from peewee import AutoField, BooleanField, FloatField, IntegerField, TextField
 
-from roadie.store.models.base import ActorField, FilesField, PlacedRow, Row, TextsField
+from roadie.store.models.base import ActorField, FilesField, PlacedRow, Row, TextsField, serial
 
 
 class Teammate(PlacedRow):
@@ -41,7 +41,7 @@ class Room(PlacedRow):
 class Speech(PlacedRow):
     """Something that teammates may hear."""
 
-    id = AutoField()
+    id = serial()
     key = TextField(unique=True)
     kind = TextField()
     """`person`, `teammate`, `event` (from outside, and so untrusted), `presence` or `request`."""
