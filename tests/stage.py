@@ -5,6 +5,7 @@ import os
 import shlex
 import shutil
 import signal
+import sqlite3
 import subprocess
 import sys
 import time
@@ -198,6 +199,10 @@ class Stage:
     def status(self):
         """Asked over the socket, since tests poll it and a subcommand each time would take a core."""
         return ask({"--data-dir": str(self.data_dir)}, "status")
+
+    def sql(self, statement, *values):
+        with contextlib.closing(sqlite3.connect(self.data_dir / "roadie.db")) as database, database:
+            return database.execute(statement, values).fetchall()
 
     def wait_idle(self):
         def is_idle():

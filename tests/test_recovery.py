@@ -1,10 +1,8 @@
 """Every accepted message ends in one visible outcome, whatever dies."""
 
-import contextlib
 import os
 import resource
 import signal
-import sqlite3
 import subprocess
 import time
 from pathlib import Path
@@ -19,11 +17,6 @@ from tests.talk import Thread, body
 pytestmark = pytest.mark.on("discord", "slack")
 on_one = pytest.mark.on("slack")
 DAY_S = 24 * 3600
-
-
-def sql(stage, statement, *values):
-    with contextlib.closing(sqlite3.connect(stage.data_dir / "roadie.db")) as database, database:
-        return database.execute(statement, values).fetchall()
 
 
 def kill_pi(stage, number=signal.SIGKILL):
@@ -79,7 +72,7 @@ def test_an_interrupted_turn_may_get_only_a_notice(talk, stage, model, slow, rea
     slow.wait_started()
     stage.stop()
     if reason == "long ago":
-        sql(stage, "UPDATE run SET alive_at = alive_at - 16 * 60")
+        stage.sql("UPDATE run SET alive_at = alive_at - 16 * 60")
     else:
         stage.env["ROADIE_RESUME_INTERRUPTED"] = "0"
     stage.start()
@@ -146,7 +139,7 @@ def test_what_was_written_while_roadie_was_down_runs_once_and_in_order(talk, cha
 @pytest.mark.on("discord")
 def test_a_missed_message_that_is_too_old_gets_a_notice_and_does_not_run(chat, stage, model):
     stage.start().stop()
-    sql(stage, "UPDATE cursor SET watched_since = watched_since - ?1, heard_until = heard_until - ?1", DAY_S)
+    stage.sql("UPDATE cursor SET watched_since = watched_since - ?1, heard_until = heard_until - ?1", DAY_S)
     old = Thread.start(chat, stage.channel, "deploy", age_s=2 * 3600)
     recent = Thread.start(chat, stage.channel, "test", age_s=1800)
 
@@ -189,7 +182,7 @@ def test_a_session_that_pi_has_lost_goes_on_with_the_recent_history(talk, stage,
     thread = talk("the word is plum")
     thread.answer()
     stage.stop()
-    [[path]] = sql(stage, "SELECT native_id FROM session WHERE thread = ?", thread.place.thread)
+    [[path]] = stage.sql("SELECT native_id FROM session WHERE thread = ?", thread.place.thread)
     Path(path).unlink()
 
     stage.start()
@@ -251,7 +244,7 @@ def test_a_damaged_or_newer_database_is_refused_and_left_as_it_is(stage):
         assert path.read_bytes() == damaged
 
     path.write_bytes(whole)
-    sql(stage, "PRAGMA user_version = 99")
+    stage.sql("PRAGMA user_version = 99")
     assert "a newer Roadie" in stage.run("serve", status=2).stderr
 
 
@@ -262,8 +255,8 @@ def test_old_rows_and_files_are_pruned_and_the_conversation_is_kept(talk, stage,
     stage.wait_idle()
     stage.stop()
     for table, column in (("message", "received_at"), ("run", "alive_at"), ("delivery", "created_at")):
-        sql(stage, f"UPDATE {table} SET {column} = {column} - ?", 31 * DAY_S)
-    sql(stage, "UPDATE cursor SET watched_since = ?1, heard_until = ?1", time.time())
+        stage.sql(f"UPDATE {table} SET {column} = {column} - ?", 31 * DAY_S)
+    stage.sql("UPDATE cursor SET watched_since = ?1, heard_until = ?1", time.time())
     old, recent = (stage.data_dir / "files" / name for name in ("old", "recent"))
     for folder, age_s in ((old, 31 * DAY_S), (recent, 29 * DAY_S)):
         folder.mkdir(parents=True)
@@ -272,8 +265,8 @@ def test_old_rows_and_files_are_pruned_and_the_conversation_is_kept(talk, stage,
 
     stage.start()
     eventually(lambda: not old.exists(), "the old files to go")
-    assert [sql(stage, f"SELECT * FROM {table}") for table in ("message", "run", "delivery")] == [[], [], []]
-    assert recent.exists() and len(sql(stage, "SELECT * FROM line")) == 2
+    assert [stage.sql(f"SELECT * FROM {table}") for table in ("message", "run", "delivery")] == [[], [], []]
+    assert recent.exists() and len(stage.sql("SELECT * FROM line")) == 2
     assert thread.ask("which word?") == "echo: which word?" and "plum" in model.requests[-1].prompts[0]
 
 

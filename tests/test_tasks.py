@@ -1,10 +1,8 @@
 """Scheduled tasks and sleeping agents, through the real service."""
 
-import contextlib
 import json
 import os
 import signal
-import sqlite3
 import time
 
 import pytest
@@ -28,11 +26,6 @@ def task(stage, *arguments):
 
 def statuses(stage, task_id):
     return [run["status"] for run in reversed(task(stage, "runs", task_id))]
-
-
-def sql(stage, statement, *values):
-    with contextlib.closing(sqlite3.connect(stage.data_dir / "roadie.db")) as database, database:
-        return database.execute(statement, values).fetchall()
 
 
 def result_of(thread, model, tool, **how):
@@ -105,9 +98,9 @@ def test_each_firing_happens_once_across_a_crash_and_downtime(stage, chat, model
 
     stage.stop(signal.SIGKILL)
     long_ago = time.time() - 40 * 86400
-    sql(stage, "UPDATE timer SET due_at = ? WHERE key IN (?, ?)", long_ago, late, skipped)
-    sql(stage, "UPDATE task SET first_at = ? WHERE id IN (?, ?)", long_ago, late, skipped)
-    sql(stage, "UPDATE task_run SET ended_at = ? WHERE status = 'skipped'", long_ago)
+    stage.sql("UPDATE timer SET due_at = ? WHERE key IN (?, ?)", long_ago, late, skipped)
+    stage.sql("UPDATE task SET first_at = ? WHERE id IN (?, ?)", long_ago, late, skipped)
+    stage.sql("UPDATE task_run SET ended_at = ? WHERE status = 'skipped'", long_ago)
     (kept,) = (stage.data_dir / "files").iterdir()
     (unused := kept.with_name("unused")).mkdir()
     for folder in (kept, unused):
@@ -120,7 +113,7 @@ def test_each_firing_happens_once_across_a_crash_and_downtime(stage, chat, model
     expected = {late: ["completed"], skipped: ["missed"], checked: ["failed"], busy: ["completed"]}
     eventually(lambda: {name: statuses(stage, name) for name in expected} == expected)
     Thread(chat, stage.channel).sees("did not run")
-    assert sorted(text for (text,) in sql(stage, "SELECT text FROM message")) == ["late", "slow"]
+    assert sorted(text for (text,) in stage.sql("SELECT text FROM message")) == ["late", "slow"]
 
 
 @pytest.mark.on("discord")
@@ -176,8 +169,8 @@ def test_an_agent_sleeps_across_a_restart_and_a_person_wakes_it_early(stage, cha
     assert [it["kind"] for it in task(stage, "list")] == ["sleep"]
 
     stage.stop()
-    sql(stage, "UPDATE timer SET due_at = 1")
-    sql(stage, "UPDATE task SET first_at = 1")
+    stage.sql("UPDATE timer SET due_at = 1")
+    stage.sql("UPDATE task SET first_at = 1")
     stage.start()
     assert "look at the build" in thread.answer(2)
 

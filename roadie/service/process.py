@@ -225,7 +225,7 @@ class Service:
         outbox.recover()
         roadie.sessions.recover()
 
-        reception = Reception(roadie, oldest_s=settings.number("ROADIE_CATCH_UP_AGE", 3600))
+        reception = Reception(roadie)
         undo.callback(reception.catch_up.stop)
         undo.callback(self._greenlets.kill)
         if settings.port and not self._is_private:

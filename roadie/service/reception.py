@@ -9,7 +9,6 @@ from functools import partial
 
 from gevent.event import Event
 
-from roadie import limits
 from roadie.access.gate import Denied, Grant, Unverified
 from roadie.access.policy import Policy
 from roadie.chat.platform import Platform
@@ -21,12 +20,11 @@ from roadie.redaction import well_formed
 from roadie.replies.watchers import Said
 from roadie.service import calls, numbered, triage, unbound
 from roadie.service.pairing import Pairings
-from roadie.sessions import attachments
+from roadie.sessions import attachments, obstacles
 from roadie.sessions.catch_up import CatchUp
 from roadie.sessions.inbox import Arrival
 from roadie.sessions.registry import Submission
 from roadie.store.models import Kind
-from roadie.wording import duration
 
 log = logging.getLogger(__name__)
 
@@ -34,12 +32,12 @@ UNVERIFIED_NOTICE_EVERY_S = 60
 
 
 class Reception:
-    def __init__(self, roadie: Roadie, oldest_s: float) -> None:
+    def __init__(self, roadie: Roadie) -> None:
         self.catch_up = CatchUp(roadie.database, roadie.gate, self._receive)
         self.pairings = Pairings(roadie)
         self._roadie = roadie
         self._inbox = roadie.workshop.inbox
-        self._oldest_s = oldest_s
+        self._oldest_s = obstacles.oldest_s(roadie.workshop.options)
         self._latest_in_channel: dict[Place, Event] = {}
         self._told_unverified_at: dict[str, float] = {}
         self._have_connected: set[str] = set()
@@ -169,7 +167,7 @@ class Reception:
             self._roadie.sessions.decline(arrival)
         elif decision == "context":
             self._keep_as_context(arrival, grant)
-        elif obstacle := self._obstacle(incoming):
+        elif obstacle := obstacles.of(incoming, self._roadie.workshop.options):
             self._roadie.sessions.decline(arrival, "" if incoming.actor.is_bot else obstacle)
         elif not typed:
             self._roadie.sessions.submit(Submission(self._with_quote(arrival, incoming.quote), grant))
@@ -196,16 +194,3 @@ class Reception:
                 fetched = tuple(file for file in arrival.files if os.path.exists(file.path))
                 arrival = replace(arrival, text=f"{arrival.text}\n[Not every file was kept. {error}]", files=fetched)
         self._roadie.sessions.submit(Submission(replace(arrival, kind=Kind.CONTEXT), grant, may_start=False))
-
-    def _obstacle(self, incoming: Incoming) -> str:
-        if (age_s := time.time() - incoming.sent_at) > self._oldest_s:
-            return (
-                f"I was away when this was written {duration(age_s)} ago, and I do not run messages older than "
-                f"{duration(self._oldest_s)}. Send it again if it is still wanted."
-            )
-        try:
-            limits.check_prompt(incoming.text)
-            attachments.check(incoming.files)
-        except RoadieError as error:
-            return str(error)
-        return ""

@@ -45,7 +45,8 @@ def asker(use: ToolUse) -> operations.Asker:
 def _schedule(roadie: Roadie, use: ToolUse) -> str:
     arguments, session = use.arguments, use.turn.session
     # What was said in a private thread stays there.
-    place = session.place if arguments.get("here") or session.is_private else session.place.parent
+    is_private = session.is_private and not session.place.is_backstage
+    place = session.place if arguments.get("here") or is_private else session.place.parent
     wish = operations.Wish(arguments["prompt"], arguments["when"], arguments.get("tz"))
     task = operations.create(roadie, asker(use), place, wish)
     roadie.outbox.say(session.place, describing.card(roadie, task))

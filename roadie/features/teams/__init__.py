@@ -3,11 +3,15 @@
 from functools import cache
 from typing import TYPE_CHECKING
 
+from gevent.lock import Semaphore
+
 from roadie.plugin import Answer, Call, Command, Roadie
 from roadie.store.models import Room, Teammate, Watch
 
 if TYPE_CHECKING:
     from roadie.features.teams.team import Team
+
+_assembling = Semaphore()
 
 
 def register(roadie: Roadie) -> None:
@@ -20,8 +24,13 @@ def register(roadie: Roadie) -> None:
         team_of(roadie).dispatcher.start()
 
 
-@cache
 def team_of(roadie: Roadie) -> "Team":
+    with _assembling:  # It waits for the database, and a second caller meanwhile must not make another.
+        return _assemble(roadie)
+
+
+@cache
+def _assemble(roadie: Roadie) -> "Team":
     from roadie.features.teams.team import Team
 
     return Team(roadie)

@@ -10,7 +10,7 @@ import gevent
 
 from roadie.access.capabilities import Capability
 from roadie.access.gate import Denied, Grant
-from roadie.chat.types import Place
+from roadie.chat.types import Actor, Place
 from roadie.errors import RoadieError, UsageError
 from roadie.features.teams import tools
 from roadie.promise import Promise
@@ -60,22 +60,23 @@ class Approvals:
         turn, below = conversation.turn, mate
         with gevent.Timeout(self._team.config().patience_s, False):
             while (above := self._team.mates.get(below.approver)) and above.created_at < below.created_at:
-                if turn and self._could_answer(above, ask):
+                if turn and self._could_answer(above, tools.weakest(turn).actor, ask):
                     return self._ask_teammate(mate, turn, above, ask)
                 below = above
             return self._ask_person(mate, turn, conversation.session, below.approver, ask)
         return None
 
-    def _could_answer(self, mate: Teammate, ask: Ask) -> bool:
+    def _could_answer(self, mate: Teammate, speaker: Actor, ask: Ask) -> bool:
+        """In the turn that the request would start, which is under the speaker's rules too."""
         session = self._roadie.sessions.current(mate.place)
         if not session or ask.question.takes_files:
             return False
         try:
-            grant = self._roadie.gate.check(mate.creator, mate.place)
+            grants = [self._roadie.gate.check(actor, mate.place) for actor in (speaker, mate.creator)]
         except RoadieError:
             return False
-        profile = profile_for(self._roadie.workshop, ProfileContext.of(grant, session.id, session.backend))
-        return self._may(ask, session, [grant], profile.permissions)
+        profile = profile_for(self._roadie.workshop, ProfileContext.of(grants[0], session.id, session.backend))
+        return self._may(ask, session, grants, profile.permissions)
 
     def _may(
         self, ask: Ask, session: Session, grants: Sequence[Grant], rules: tuple[str, ...], approves: bool = False

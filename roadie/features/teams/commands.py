@@ -13,6 +13,8 @@ def run(team: Team, call: Call) -> Answer:
     match action.lower(), rest:
         case "status" | "list", []:
             return _status(team, call)
+        case "abort", [name]:
+            return f"{code(name)} {'has stopped' if operations.abort(team, call.actor, name) else 'is not working'}."
         case "shutdown", [name]:
             operations.shut_down(team, call.actor, name)
             return f"{code(name)} has been shut down."
@@ -22,7 +24,7 @@ def run(team: Team, call: Call) -> Answer:
             return f"Watching {watching.describe(team.dispatcher.watch(call.actor, call.place, *rest))}."
         case "unwatch", [target]:
             return f"No longer watching {watching.describe(team.dispatcher.unwatch(call.actor, call.place, target))}."
-    raise UsageError("Write `team`, `team shutdown NAME`, `team watch [TARGET [ROOM]]` or `team unwatch TARGET`.")
+    raise UsageError("Write `team`, `team abort|shutdown NAME`, `team watch [TARGET [ROOM]]` or `team unwatch TARGET`.")
 
 
 def _status(team: Team, call: Call) -> str:

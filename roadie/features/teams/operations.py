@@ -70,7 +70,8 @@ def spawn(team: "Team", actor: Actor, wish: Wish, turn: Turn | None = None) -> T
         if submission.set_up:
             submission.set_up(session)
         session.title, mate.session_id = f"Teammate {name}", session.id
-        session.change(title=session.title)
+        session.is_private = True  # It hears direct messages and other channels, which its home may not read.
+        session.change(title=session.title, is_private=True)
         mate.heard_until = Speech.select(Speech.id).order_by(Speech.id.desc()).scalar() or 0
         mate.save(force_insert=True)
         roadie.database.after_commit(partial(team.mates.update, {name: mate}))
@@ -92,6 +93,7 @@ def shut_down(team: "Team", actor: Actor, name: str, turn: Turn | None = None) -
     if asker := turn and team.teammate_of(turn.session.id):
         if asker not in team.lineage(mate):
             raise Denied("You may shut down only yourself, and those that you have spawned.")
+        roadie.gate.check(actor, asker.place, Capability.SHELL)
     elif actor.rank != "host":
         is_creator = actor.person == mate.creator.person
         roadie.gate.check(actor, mate.place, Capability.SESSIONS if is_creator else Capability.ADMIN)
@@ -107,6 +109,14 @@ def shut_down(team: "Team", actor: Actor, name: str, turn: Turn | None = None) -
         team.embody()
 
     gevent.spawn(end).join()  # It ends the very turn that asks, if that is the teammate's own.
+
+
+def abort(team: "Team", actor: Actor, name: str) -> bool:
+    """Stop its turn. Returns whether it had one."""
+    mate = team.named(name)
+    team.roadie.gate.check(actor, mate.place)
+    conversation = team.roadie.sessions.live.get(mate.session_id)
+    return bool(conversation and conversation.abort(actor))
 
 
 def listed(team: "Team", actor: Actor) -> list[dict[str, Any]]:

@@ -9,8 +9,10 @@ from roadie.errors import UsageError
 from roadie.features.teams import config, tools, words
 from roadie.features.teams.approvals import Approvals
 from roadie.features.teams.exchange import Exchange
+from roadie.features.teams.hearing import Hearing
 from roadie.features.teams.rooms import Rooms, key_of, place_of
 from roadie.features.teams.spending import Spent
+from roadie.features.teams.waking import Waker
 from roadie.plugin import Roadie
 from roadie.sessions.sections import Section, SessionContext
 from roadie.sessions.tools import BridgeTool
@@ -28,12 +30,14 @@ class Team:
         self.mates: dict[str, Teammate] = roadie.database.run(lambda: {it.id: it for it in Teammate.select()})
         self.rooms = Rooms(roadie)
         self.exchange = Exchange(self)
+        self.hearing = Hearing(self)
         self.approvals = Approvals(self)
         self.spent = Spent(self)
         self.tools: dict[str, BridgeTool] = tools.of(self)
         roadie.add_filter("turn_tools", self._offer_tools)
         roadie.add_filter("system_prompt_sections", self._introduce)
         self.embody()
+        self.waker = Waker(self)
 
     @cached_property
     def dispatcher(self) -> "Dispatcher":

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
+from roadie.access.capabilities import Capability
 from roadie.access.gate import Denied, Grant
 from roadie.agents.backend import ToolSpec
 from roadie.agents.events import ToolKind
@@ -30,7 +31,12 @@ _PLACE = {"type": "string", "description": "A room's name or a channel's id. Def
 
 def weakest(turn: Turn) -> Grant:
     """What a turn sets off in others has no more rights than anyone who has spoken in it."""
-    return min(turn.grants, key=lambda grant: len(grant.capabilities))
+
+    def strength(grant: Grant) -> tuple[bool, bool, int]:
+        has_own_rules = bool(grant.person and grant.person.permissions)
+        return Capability.SHELL in grant.capabilities, not has_own_rules, len(grant.capabilities)
+
+    return min(turn.grants, key=strength)
 
 
 def where_addressed(mate: Teammate, turn: Turn) -> Place:
@@ -54,6 +60,8 @@ class _Call:
     def message(self, to: str, text: str) -> str:
         team, mate, home = self.team, self.mate, self.mate.place.parent
         if other := team.mates.get(to.lower().removeprefix("@")):
+            for grant in self.turn.grants:  # Only one of them goes with the message.
+                self.roadie.gate.check(grant.actor, other.place)
             return self.roadie.database.run(
                 partial(team.exchange.whisper, mate, other, self.key, well_formed(text), self.actor)
             )

@@ -14,6 +14,8 @@ def handle(request: Request) -> Any:
     roadie, arguments, team = request.roadie, request.arguments, team_of(request.roadie)
     conversation = roadie.sessions.live.get(request.session_id)
     turn = conversation.turn if conversation else None
+    if turn and all(grant.actor.person != request.actor.person for grant in turn.grants):
+        turn = None  # It is a `!command` of someone else's, beside that turn.
     actor = tools.weakest(turn).actor if turn else request.actor
     match arguments["action"]:
         case "spawn":
