@@ -354,7 +354,8 @@ def test_a_long_answer_arrives_in_parts_that_stand_alone(talk, model):
 @in_chat
 @pytest.mark.shares
 def test_a_very_long_answer_is_attached_whole(talk, model):
-    text = "\n\n".join(f"Paragraph {number} has a few words in it." for number in range(1600))
+    """Its last event is longer than a pipe holds, so reads end inside characters."""
+    text = "\n\n".join(f"Paragraph {number} {'字' * 22}" for number in range(1600))
     model.on("essay", text)
     thread = talk("essay")
     thread.answer()

@@ -141,6 +141,7 @@ def test_a_fetch_outlasts_a_restart_and_a_login_page_is_no_file(talk, chat, stag
     stage.restart(signal.SIGKILL)
     thread.sees(str(100 << 20))
 
+    replies(thread, "from outside", "sizes [5]", files={"a.txt": b"guest"}, shared=True)
     chat.scopes.remove("files:read")
     replies(thread, "again", "files:read", files={"a.txt": b"text"})
     thread.sees("sizes []")

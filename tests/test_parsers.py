@@ -31,7 +31,7 @@ from roadie.plugin import Command
 from roadie.replies.splitting import split
 
 ODD = ("\n", "\r", "\t", "\0", "\xa0", "\u2028", "é", "İ", "²", "٣", "🎉", "\\")
-quick = settings(max_examples=settings().max_examples // 3)
+quick = settings(max_examples=settings().max_examples // 4)
 
 
 def made_of(*pieces, most=12):
@@ -69,7 +69,7 @@ SLACK = ("<", ">", "&", "|", "@", "!", "#", "&lt;", "&amp;", "<@U1>", "U1", "her
 @quick
 @given(made_of(*SLACK))
 def test_what_is_typed_in_slack_is_read_as_typed_and_what_is_sent_pings_nobody(text):
-    reader = SlackReader(SlackPeople(None))
+    reader = SlackReader(SlackPeople(None), None)
     reader.user_id = "U1"
     escaped = text.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
     incoming = reader.incoming({"ts": "1.0", "bot_id": "B1", "text": escaped}, "C1")

@@ -1,10 +1,14 @@
 """Slack's messages as neutral ones."""
 
+import contextlib
 import re
 from dataclasses import replace
+from functools import partial
 
+from roadie.chat.http import patiently
+from roadie.chat.platform import Forbidden, Refused
 from roadie.chat.slack.people import PLATFORM, People
-from roadie.chat.slack.web import Json
+from roadie.chat.slack.web import Json, Web
 from roadie.chat.types import Actor, Attachment, Incoming, Place
 
 WRITTEN_SUBTYPES = (None, "file_share", "thread_broadcast", "me_message", "bot_message")
@@ -13,10 +17,11 @@ _REFERENCE = re.compile(r"<([^<>|]+)(?:\|([^<>]*))?>")
 
 
 class Reader:
-    def __init__(self, people: People) -> None:
+    def __init__(self, people: People, web: Web) -> None:
         self.user_id = ""
         self.bot_id = ""
         self._people = people
+        self._web = web
 
     def is_ours(self, message: Json) -> bool:
         return message.get("user") == self.user_id or message.get("bot_id", "") == (self.bot_id or None)
@@ -36,7 +41,8 @@ class Reader:
         written = message.get("text", "")
         text = self.plain(re.sub(rf"^\s*{mention}[ ,:]*", "", written))
         place = place_of(message, channel_id)
-        mentions_bot, files = bool(re.search(mention, written)), tuple(map(attachment, message.get("files", ())))
+        mentions_bot = bool(re.search(mention, written))
+        files = tuple(attachment(self._described(file)) for file in message.get("files", ()))
         others = tuple(it for it in _PERSON.findall(written) if it != self.user_id)
         return Incoming(message["ts"], place, actor, text, float(message["ts"]), mentions_bot, files, mentions=others)
 
@@ -44,6 +50,13 @@ class Reader:
         """References are resolved first, so that an escaped `<` stays what the person typed."""
         text = _REFERENCE.sub(lambda found: self._reference(found[1], found[2] or ""), text)
         return text.replace("&lt;", "<").replace("&gt;", ">").replace("&amp;", "&")
+
+    def _described(self, file: Json) -> Json:
+        """In a channel shared with another organisation, an event has only the file's id."""
+        if file.get("file_access") == "check_file_info":
+            with contextlib.suppress(Forbidden, Refused):
+                return dict(patiently(partial(self._web.ask, "files.info", file=file["id"]))["file"])
+        return file
 
     def _reference(self, target: str, label: str) -> str:
         match target[0]:

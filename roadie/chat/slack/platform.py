@@ -48,7 +48,7 @@ class Slack(Platform):
         http = Http(api_url)
         self._web = Web(bot_token, api_url, http)
         self._people = People(self._web)
-        self._reader = Reader(self._people)
+        self._reader = Reader(self._people, self._web)
         self._history = History(self._web, self._reader)
         self._app = app = Web(app_token, api_url, http)
         self._socket = SocketMode(app, ping_interval_s, self._on_connect, self._on_envelope, self._on_trouble)

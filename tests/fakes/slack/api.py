@@ -45,6 +45,7 @@ class WebApi:
             "assistant.threads.setStatus": self._set_status,
             "views.open": chat.interactions.open_view,
             "views.update": chat.interactions.update_view,
+            "files.info": lambda body: {"file": self._workspace.withheld[body["file"]]},
             "files.getUploadURLExternal": self._begin_upload,
             "files.completeUploadExternal": self._complete_upload,
         }

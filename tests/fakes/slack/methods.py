@@ -33,6 +33,7 @@ METHODS = {
     "assistant.threads.setStatus": Method("special", "chat:write"),
     "views.open": Method(4),
     "views.update": Method(4),
+    "files.info": Method(4, "files:read", takes_json=False),
     "files.getUploadURLExternal": Method(4, "files:write", takes_json=False),
     "files.completeUploadExternal": Method(4, "files:write", "post"),
 }

@@ -41,6 +41,7 @@ class Workspace:
         self.users = {}
         self.channels = {}
         self.downloads = {}
+        self.withheld = {}  # The files that a message names only by id.
 
     def new_id(self, prefix):
         return f"{prefix}{next(self._serial):010d}"
