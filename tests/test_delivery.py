@@ -225,5 +225,5 @@ def test_a_reply_that_follows_at_once_stays_behind_the_message_that_opens_its_th
         chat.open_thread(thread.first)
         thread.say(f"reply {number}")
     for number, thread in enumerate(threads):
-        thread.answer(2)
-        assert thread.answers == [f"echo: opening {number}", f"echo: reply {number}"]
+        wanted = [f"echo: opening {number}", f"echo: reply {number}"]  # In one run or in two.
+        chat.wait(lambda thread=thread, wanted=wanted: shown(thread) == wanted, "both answers, in order")
