@@ -125,6 +125,14 @@ def test_setup_keeps_nothing_of_a_wrong_token_and_binds_no_closed_channel(stage,
 
 
 @pytest.mark.on("discord")
+def test_the_doctor_counts_a_channel_that_was_bound_without_the_file(stage, chat):
+    del stage.env["ROADIE_CHANNELS_CONFIG"]
+    assert "roadie project add" in failures(stage)["discord channel"]
+    stage.run("project", "add", f"discord:{stage.channel.channel}", stage.project)
+    assert "discord channel" in [finding["check"] for finding in doctor(stage, 0)]
+
+
+@pytest.mark.on("discord")
 def test_the_invite_link_asks_for_what_roadie_needs_and_no_more(stage, chat):
     link = stage.run("setup").stdout
     assert f"client_id={chat.application_id}&scope=bot+applications.commands" in link

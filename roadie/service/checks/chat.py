@@ -36,7 +36,7 @@ def check(settings: Settings, platform: str, policies: Policies) -> Iterator[Fin
                 yield warning(f"{platform} channel", f"{name} is not a channel's id", cure)
         is_direct_bound = checkup.direct_room and policies.dm.get("directory") and policies.dm.get("who")
         if not (channel_ids or is_direct_bound) and not {"*", f"{platform}:*"} & policies.channels.keys():
-            cure = f"Run `roadie setup --platform {platform}`."
+            cure = f"Name one in the channel file, or run `roadie project add {platform}:ID DIRECTORY`."
             yield failed(f"{platform} channel", "none is bound to a project, so nothing is answered", cure)
     except UsageError as error:
         yield from_error(platform, error, "Correct that setting.")

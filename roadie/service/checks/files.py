@@ -63,6 +63,15 @@ def database(path: Path) -> Finding:
     return ok("database", f"intact, {path.stat().st_size / 1e6:,.1f} MB, schema {version}{pending}")
 
 
+def bindings(path: Path) -> dict[str, str]:
+    """The directories that `project add` has given to channels."""
+    try:
+        with closing(sqlite3.connect(f"{path.as_uri()}?mode=ro", uri=True)) as connection:
+            return dict(connection.execute("SELECT channel, directory FROM binding"))
+    except sqlite3.Error:
+        return {}  # The database has a check of its own.
+
+
 def project(directory: str) -> Finding:
     if not os.path.isdir(directory):
         return failed("project", f"{directory} is not a directory", "Create it, or correct the channel file.")

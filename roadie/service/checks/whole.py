@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator
+from dataclasses import replace
 
 import gevent
 
@@ -20,6 +21,7 @@ def check(settings: Settings) -> Iterator[Finding]:
     settings.check()
     platforms = catalogue.chosen_platforms(settings)
     policies, of_file = _read_channel_file(settings)
+    policies = replace(policies, bindings=files.bindings(settings.data_dir / paths.DATABASE))
     slow = [agents.check(settings, policies)]
     slow += [launchers.check(settings, policies)]
     slow += [chat.check(settings, name, policies) for name in platforms if name in catalogue.PLATFORMS]
