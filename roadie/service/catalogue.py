@@ -131,9 +131,8 @@ def make_platforms(settings: Settings, brought: Mapping[str, Callable[[Settings]
     """The chat platforms. The terminal is always there besides."""
     if not (names := chosen_platforms(settings)):
         raise UsageError(
-            "No chat token is set. Run `roadie setup`, or set ROADIE_BOT_TOKEN for Discord, or "
-            "ROADIE_TELEGRAM_BOT_TOKEN for Telegram, or "
-            "ROADIE_SLACK_BOT_TOKEN and ROADIE_SLACK_APP_TOKEN for Slack.\n"
+            "No chat token is set. Run `roadie setup`, or set a variable such as ROADIE_BOT_TOKEN: "
+            "`roadie help serve` lists them.\n"
             "To talk to the agent here instead, run `roadie chat`."
         )
     makers = {**{name: entry.platform for name, entry in PLATFORMS.items()}, **brought}

@@ -35,7 +35,7 @@ if TYPE_CHECKING:
 TEST_MESSAGE = "This is a test from `roadie setup`: Roadie can post in this channel."
 CLOSING = """
 Start Roadie with `roadie` (or `roadie restart`, if it is running), then write in the channel.
-It answers owners and admins. To let someone else in, have them send the code from `roadie pair`.
+On Discord and Slack it answers owners and admins. Anyone else first sends it the code from `roadie pair`.
 `roadie doctor` checks all of this again."""
 CLOSING_WITH_LINK = """
 Open this link within ten minutes and press Start. It pairs whoever does so first, as an admin:
@@ -106,7 +106,7 @@ class Setup:
             while (name := ask(f"Platform ({', '.join(names)})", likely).lower()) not in names:
                 say("Type one of those names.")
         if (name := (name or likely).strip().lower()) not in names:
-            raise UsageError(f"--platform must be one of: {', '.join(names)}.")
+            raise UsageError(f"Give --platform, as one of {', '.join(names)}. On a terminal, setup asks for it.")
         return str(name)
 
     def _keep(self, values: dict[str, str]) -> None:
