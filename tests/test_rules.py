@@ -3,7 +3,7 @@
 import subprocess
 
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from roadie.access import acts, rules, shell
@@ -80,6 +80,7 @@ PIECES = [
 ]
 
 
+@example("\\ ;")
 @given(st.lists(st.sampled_from([*PIECES, "aa ", "'b b'", '"a;"', " 2>&1", "\r", "\xa0"]), max_size=9).map("".join))
 def test_bash_runs_no_more_than_a_plain_line_is_read_as(tail):
     if (parsed := shell.read(line := f"aa {tail}")).is_plain:

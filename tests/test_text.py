@@ -38,7 +38,7 @@ def letters(text):
     return re.sub("[^wörd字🎉]", "", text)
 
 
-@settings(max_examples=60)
+@settings(max_examples=settings().max_examples * 2 // 5)
 @given(documents)
 def test_parts_fit_stand_alone_and_drop_nothing(text):
     parts = list(split(text, SMALL))

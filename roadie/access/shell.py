@@ -18,7 +18,7 @@ _WORD = r"""(?:[\w@%+=:,./^*?~-]|'[^']*'|"[^"$`\\!]*")++"""
 _PROGRAM = re.compile(r"[\w@+./-]+(?:[ \t]|$)")
 _COMMAND = re.compile(rf"{_WORD}(?:[ \t]+{_WORD})*+")
 _HARMLESS_REDIRECT = re.compile(r"[12]?>&[12]|[12&]?>[ \t]*/dev/null")
-_ODD_SPACE = re.compile(r"[^\S \t\n]|\\\n|\0")  # The parser skips these, and bash does not.
+_ODD_SPACE = re.compile(r"[^\S \t\n]|\\\s|\0")  # The parser skips these, and bash does not.
 
 
 @dataclass(frozen=True, slots=True)
