@@ -3,7 +3,7 @@
 import re
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from roadie.chat.discord import outbound as discord
@@ -39,6 +39,7 @@ def letters(text):
 
 
 @settings(max_examples=settings().max_examples * 2 // 5)
+@example(f"1. w\n   ```\n   {'w' * 101}\n   w\n   ```")
 @given(documents)
 def test_parts_fit_stand_alone_and_drop_nothing(text):
     parts = list(split(text, SMALL))

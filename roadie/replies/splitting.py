@@ -76,6 +76,9 @@ class _Window:
         for token in blocks(text):
             if token.map:
                 start, end = (self._offsets[min(line, len(self._lines))] for line in token.map)
+                is_unclosed = token.type == "fence" and token.content.count("\n") == token.map[1] - token.map[0] - 1
+                if is_unclosed and not text[end:].strip():  # The window ends in the indent of its next line.
+                    end = len(text) + 1
                 if token.level == 0:
                     self.block_starts.append(start)
                 if token.type in ("fence", "table_open", "paragraph_open"):
