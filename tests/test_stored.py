@@ -23,7 +23,8 @@ def shape_once_opened(path):
 
 @pytest.mark.parametrize("version", range(1, VERSION + 1))
 def test_a_stored_data_directory_opens_whole_and_its_sessions_go_on(version, stage, chat, model):
-    assert (folder := stored.FOLDER / f"schema-{version}").exists(), "a new schema needs `scripts/store-data`"
+    folder = stored.FOLDER / f"schema-{version}"
+    assert folder.exists(), "a new schema needs `scripts/store-data`"
     inline, channel = Thread(chat, stored.prepare(stage)), Thread(chat, stage.channel)
     stored.bring_back(folder, stage)
 

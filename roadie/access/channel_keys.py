@@ -222,10 +222,11 @@ def _transcriber(value: Value) -> Transcriber:
     options = {name: it.text() for name, it in entries.items()}
     if "language" in entries:
         options["language"] = _language(entries["language"])
-    if (text := target.text()) and target.is_off():
+    text = target.text()
+    if kind == "whisper" and target.is_off():
         raise target.error("leave the item out, or write `voice: off`")
     if kind == "command":
-        words = tuple(map(os.path.expanduser, _words(target)))
+        words = tuple(map(os.path.expanduser, _words(target))) or (text,)
     elif kind == "endpoint":
         words = (text.rstrip("/").removesuffix("/audio/transcriptions"),)
     elif text.lower() in _ON:

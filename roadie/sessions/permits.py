@@ -1,6 +1,6 @@
 """Judge a turn's tool calls by the rules of everyone who has spoken in it, and ask a person where they say so."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -12,7 +12,7 @@ from roadie.agents.events import Question, ToolCall
 from roadie.chat.types import Upload
 from roadie.errors import RoadieError
 from roadie.sessions.context import Workshop
-from roadie.sessions.requests import Answer, Ask
+from roadie.sessions.requests import Ask, Relay
 from roadie.sessions.workspace import Workspace
 from roadie.store.models import Session
 from roadie.wording import clip, code, fenced, literal, one_line, printable
@@ -23,7 +23,7 @@ MOST_LINES_SHOWN = 25
 
 
 class Permits:
-    def __init__(self, workshop: Workshop, session: Session, ask: Callable[[Ask], Answer | None]) -> None:
+    def __init__(self, workshop: Workshop, session: Session, ask: Relay) -> None:
         self._workshop = workshop
         self._session = session
         self._ask = ask

@@ -48,6 +48,10 @@ class Ask:
     """What a permission is for."""
 
 
+Relay = Callable[[Ask], Answer | None]
+"""Takes a request to whoever answers it, and waits."""
+
+
 @dataclass
 class Request:
     id: str
@@ -68,7 +72,7 @@ class Requests:
     def ask(self, place: Place, ask: Ask) -> Answer | None:
         """Wait for as long as it takes. None if the question is skipped; killing the greenlet voids it."""
         if place.is_backstage:  # Nobody is there. The filter gives the function that takes it elsewhere.
-            relay: Callable[[Ask], Answer | None] | None = self._hooks.filter("backstage_relay", None, place)
+            relay: Relay | None = self._hooks.filter("backstage_relay", None, place)
             return relay(ask) if relay else None
         if len(ask.question.options) > MOST_OPTIONS:
             ask = _as_list(ask)

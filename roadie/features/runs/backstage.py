@@ -1,6 +1,5 @@
 """The sessions of planners and reviewers: they have the thread's model, ask in the thread, and can change nothing."""
 
-from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
@@ -8,7 +7,7 @@ from roadie.chat.types import BACKSTAGE, Place
 from roadie.features.choices.definitions import BUILT_IN
 from roadie.plugin import Roadie
 from roadie.sessions.profiles import Profile, ProfileContext, profile_for
-from roadie.sessions.requests import Answer, Ask
+from roadie.sessions.requests import Relay
 from roadie.sessions.tools import BridgeTool
 from roadie.sessions.turn import Turn
 from roadie.store.models import PlannedRun
@@ -21,8 +20,6 @@ INSTRUCTIONS = (
 )
 TOOLS = ("ask",)
 """The others could change something that the rules do not see, as by scheduling a task."""
-
-Relay = Callable[[Ask], Answer | None]
 
 
 def place_for(run: PlannedRun) -> Place:

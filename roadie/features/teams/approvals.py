@@ -1,7 +1,7 @@
 """Take a teammate's requests to its approver, who can grant only what they may do themselves. No answer means no."""
 
 import secrets
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
@@ -16,14 +16,12 @@ from roadie.features.teams import tools
 from roadie.promise import Promise
 from roadie.sessions.permits import ALLOW, DENY, Permits
 from roadie.sessions.profiles import ProfileContext, profile_for
-from roadie.sessions.requests import Answer, Ask
+from roadie.sessions.requests import Answer, Ask, Relay
 from roadie.sessions.turn import Turn
 from roadie.store.models import Session, Teammate
 
 if TYPE_CHECKING:
     from roadie.features.teams.team import Team
-
-Relay = Callable[[Ask], Answer | None]
 
 
 class _Open(NamedTuple):
