@@ -81,6 +81,7 @@ PIECES = [
 
 
 @example("\\ ;")
+@example("== 2>&1")
 @given(st.lists(st.sampled_from([*PIECES, "aa ", "'b b'", '"a;"', " 2>&1", "\r", "\xa0"]), max_size=9).map("".join))
 def test_bash_runs_no_more_than_a_plain_line_is_read_as(tail):
     if (parsed := shell.read(line := f"aa {tail}")).is_plain:

@@ -19,6 +19,7 @@ _PROGRAM = re.compile(r"[\w@+./-]+(?:[ \t]|$)")
 _COMMAND = re.compile(rf"{_WORD}(?:[ \t]+{_WORD})*+")
 _HARMLESS_REDIRECT = re.compile(r"[12]?>&[12]|[12&]?>[ \t]*/dev/null")
 _ODD_SPACE = re.compile(r"[^\S \t\n]|\\\s|\0")  # The parser skips these, and bash does not.
+_COMPARISON = re.compile(r"\s=[=~](?!\S)")  # The parser takes whatever follows for its operand.
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,7 +34,7 @@ def read(line: str) -> ShellLine:
     if len(line) > LONGEST_PARSED:
         return ShellLine((), is_plain=False)
     root = _parser.parse(line.encode(errors="replace")).root_node
-    commands, is_plain = [], not root.has_error and not _ODD_SPACE.search(line)
+    commands, is_plain = [], not (root.has_error or _ODD_SPACE.search(line) or _COMPARISON.search(line))
     nodes = [(root, False)]
     while nodes:
         node, is_covered = nodes.pop()
