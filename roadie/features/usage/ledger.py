@@ -16,7 +16,7 @@ from roadie.sessions.metering import Spender, Spending
 from roadie.store.database import Database
 from roadie.store.models import Charge, DayTotal, SessionTotal, connection
 
-MOST_REMEMBERED = 20_000
+MOST_REMEMBERED = 5000
 _AS_REPORTED = {*SUMS, "model", "purpose", "account"} - {"requests", "unpriced_tokens"}
 
 

@@ -8,6 +8,7 @@ import type { ChildProcess } from "node:child_process";
 import { subscribe } from "node:diagnostics_channel";
 import { existsSync } from "node:fs";
 import { join } from "node:path";
+import { setFlagsFromString } from "node:v8";
 import * as pi from "@earendil-works/pi-coding-agent";
 import { mcpConfig, mcpPrompt, mcpUsage, withServer } from "./mcp.ts";
 import { afresh, catalogue, models, modelsFor } from "./models.ts";
@@ -256,6 +257,8 @@ async function serve(call: Json) {
 }
 
 export default function relay(host: pi.ExtensionAPI) {
+	// On a machine with much memory, V8 would let a long-lived process keep three times as much garbage as it uses.
+	setFlagsFromString("--heap-growing-percent=30");
 	host.registerCommand("roadie", {
 		description: "Carries Roadie's calls",
 		handler: async (json, context) => {
