@@ -80,7 +80,7 @@ def test_a_conversation(stage, agent):
     assert "reached through Roadie" in model.requests[-1] and "plugh" in model.requests[-1]
 
     # Its own tools, with the speaker's variables and rights.
-    said = thread.ask("run echo $ROADIE_ACTOR_NAME,$ROADIE_SLACK_BOT_TOKEN,; roadie session list --json")
+    said = thread.ask("run echo $ROADIE_ACTOR_NAME,$ROADIE_SLACK_BOT_TOKEN$NODE_OPTIONS,; roadie session list --json")
     assert "owner,," in said and '"backend"' in said
     model.on("write", Tool("write", {"path": str(project / "new.txt"), "content": "hello\n"}), "Written.")
     assert thread.ask("write") == "Written." and (project / "new.txt").read_text() == "hello\n"

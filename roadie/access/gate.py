@@ -61,7 +61,11 @@ class Grant:
     @property
     def may_approve(self) -> bool:
         return not self.is_collaborator and people.may_approve(
-            self.policy, self.actor, self.person, self.capabilities, self.is_paired
+            self.policy,
+            people.as_seen_from(self.place.platform, self.actor),
+            self.person,
+            self.capabilities,
+            self.is_paired,
         )
 
 
@@ -177,7 +181,9 @@ class Gate:
         if person and person.lookup_failed:
             raise Unverified("I could not verify your account just now. Try again in a few seconds.")
         policy = self.with_sandbox_default(policy, person)
-        standing = people.standing(policy, actor, person, self.paired.get(actor.person))
+        standing = people.standing(
+            policy, people.as_seen_from(place.platform, actor), person, self.paired.get(actor.person)
+        )
         grant = Grant(
             actor,
             place,

@@ -1,7 +1,7 @@
 """Whom a channel admits, with which capabilities, and why."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from roadie.access.capabilities import ADMIN, GUEST, NOBODY, TEAM, Capabilities, Capability
 from roadie.access.identity import Person
@@ -19,6 +19,13 @@ class Standing:
     reason: str
     is_barred: bool = False
     """Whether not even an invitation can admit them."""
+
+
+def as_seen_from(platform: str, actor: Actor) -> Actor:
+    """A rank or a role on one platform gives nothing on another."""
+    if actor.platform == platform or actor.rank in ("host", "service"):
+        return actor
+    return replace(actor, rank="member", roles=(BLOCKING_ROLE,) * (BLOCKING_ROLE in actor.roles))
 
 
 def standing(policy: Policy, actor: Actor, person: Person | None, paired: Capabilities | None) -> Standing:

@@ -27,6 +27,8 @@ Json = dict[str, Any]
 RELAY = Path(__file__).with_name("relay") / "index.ts"
 # The host's own session only carries our calls, so it loads nothing.
 ARGUMENTS = ["--mode", "rpc", "--no-session", "--no-approve", "-ne", "-ns", "-np", "-nc", "--no-themes", "-e"]
+SMALL_NURSERY = "--max-semi-space-size=1"
+"""It saves a seventh of Pi's memory, and does not delay the first text."""
 
 
 @dataclass(frozen=True)
@@ -125,7 +127,9 @@ class Host:
             return self.launcher.start(command, directory, {}, self._receive, self._exited)
         command = [settings.program, *ARGUMENTS, str(RELAY)]
         command = cell.command(command, directory) if cell else command
-        return Child(command, directory, settings.environment, settings.ledger, self._receive, self._exited, bool(cell))
+        options = f"{SMALL_NURSERY} {settings.environment.get('NODE_OPTIONS', '')}"
+        environment = {**settings.environment, "NODE_OPTIONS": options}
+        return Child(command, directory, environment, settings.ledger, self._receive, self._exited, bool(cell))
 
     def _receive(self, record: Json) -> None:
         if record.get("type") == "extension_ui_request" and record.get("method") == "notify":

@@ -259,6 +259,10 @@ async function serve(call: Json) {
 export default function relay(host: pi.ExtensionAPI) {
 	// On a machine with much memory, V8 would let a long-lived process keep three times as much garbage as it uses.
 	setFlagsFromString("--heap-growing-percent=30");
+	// Roadie has put one option before the user's own. It is for this process, not for the project's tools.
+	const options = process.env.NODE_OPTIONS?.replace(/^--max-semi-space-size=1 /, "");
+	if (options) process.env.NODE_OPTIONS = options;
+	else delete process.env.NODE_OPTIONS;
 	host.registerCommand("roadie", {
 		description: "Carries Roadie's calls",
 		handler: async (json, context) => {
