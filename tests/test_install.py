@@ -40,7 +40,7 @@ def test_the_demo_needs_no_account(tmp_path):
     result = subprocess.run(
         [ROOT / "scripts/run", "--demo"], input="list the files\n", env=env, text=True, capture_output=True
     )
-    assert "the model is a script" in result.stderr and "hello.py" in result.stdout, result
+    assert "The model is a script" in result.stderr and "hello.py" in result.stdout, result
 
 
 def test_run_without_a_token_chats_in_the_current_folder(shell):
