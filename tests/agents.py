@@ -64,7 +64,6 @@ def _gemini(home, url):
         "general": {"enableAutoUpdate": False, "enableAutoUpdateNotification": False, "maxAttempts": 1},
         "model": {"name": "scripted"},
     }
-    settings["general"]["sessionRetention"] = {"enabled": False}  # Or two that start together may lose a session.
     _write(home / ".gemini/settings.json", json.dumps(settings))
     return {"NODE_COMPILE_CACHE": str(ROOT / ".cache/tmp/gemini"), "GOOGLE_GEMINI_BASE_URL": url, "GEMINI_API_KEY": KEY}
 

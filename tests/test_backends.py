@@ -1,10 +1,11 @@
 """One conformance suite for every agent. Each is slow to start, so a test walks through several steps."""
 
 import json
+import re
 import signal
 import sys
 import uuid
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 
 import pytest
 
@@ -61,6 +62,15 @@ def begin(stage, text, **how):
     if not stage.process:
         stage.start()
     return Thread.start(stage.chats[0], stage.channel, text, **how)
+
+
+def geminis_sessions(stage):
+    """Those that it can resume."""
+    found = set()
+    for file in stage.home.glob(".gemini/tmp/*/chats/*.jsonl"):
+        with suppress(FileNotFoundError):
+            found.update(re.findall(r'"sessionId":"(.*?)"', file.read_text().partition("\n")[0]))
+    return found
 
 
 def test_a_conversation(stage, agent):
@@ -150,8 +160,15 @@ def test_choices_forks_and_compaction(stage, agent):
     assert OTHER_MODEL[agent].partition("/")[2] in model.requests[-1].model
     assert agent in ("pi", "gemini") or (body.get("output_config") or body["reasoning"])["effort"] == "high"
     thread.ask("second")
+    if agent == "gemini":
+        eventually(lambda: len(geminis_sessions(stage)) > 2, "the spare, which makes two")
     thread.say(".model")
     assert thread.sees("Choose the model")
+    if agent == "gemini":  # That started another one, which deleted the spare's session.
+        begin(stage, "on the spare").answer()
+        stage.wait_idle()
+        stored = {native_id for (native_id,) in stage.sql("SELECT native_id FROM session")}
+        assert len(stored & geminis_sessions(stage)) == 2
 
     model.on("delegate", Tool("task", {"title": "Part", "prompt": "a part"}), result)
     assert "a part" in thread.ask("delegate")

@@ -3,6 +3,9 @@
 from collections.abc import Mapping, Sequence
 from typing import ClassVar
 
+import gevent
+from gevent.event import Event
+
 from roadie.agents.acp.driver import Acp
 from roadie.agents.acp.terminal import GeminiTerminal
 from roadie.agents.backend import Abilities, AgentError
@@ -37,9 +40,15 @@ done
 for file in /etc/gemini-cli/policies/*.toml "/Library/Application Support/GeminiCli/policies"/*.toml; do
     [ -f "$file" ] && echo policies
 done"""
+OTHERS_PATIENCE_S = 10
 
 
 class Gemini(Acp):
+    """One that starts deletes the project's sessions that have no message yet, and only root can tell it not to.
+
+    So a session is made just before its first message, and not while another Gemini is starting there.
+    """
+
     abilities = Abilities(
         forks=False, compacts=False, judges_every_call=False, can_be_guarded=True, instruction_files=("GEMINI.md",)
     )
@@ -54,6 +63,8 @@ class Gemini(Acp):
     accounts = (("google", "key"),)
     flags: ClassVar[Mapping[str, str]] = {"--allowed-mcp-server-names": r"\w[\w,.-]*"}
     stores_keys = True
+    _starting: ClassVar[dict[Event, str]] = {}
+    """The end of each start that is under way, with its directory."""
 
     def set_up(self) -> tuple[Sequence[str], Mapping[str, str]]:
         spec, found = self.spec, self.site.run(LOOK_AROUND).split()
@@ -77,13 +88,26 @@ class Gemini(Acp):
         return [*arguments, *spec.flags, *[f"--model={self.wanted_model}"] * bool(self.wanted_model)], variables
 
     def wake(self) -> None:
-        """Any Gemini that starts in the project deletes the files of unused sessions, which then cannot be resumed."""
         self.native_id = ""
         self._open_session()
 
     def log_in(self) -> None:
         if self.route:
             self.peer.call("authenticate", methodId="gemini-api-key", _meta={"api-key": self.route.secret})
+
+    def _connect(self) -> None:
+        self._starting[has_started := Event()] = self.spec.directory
+        try:
+            super()._connect()
+        finally:
+            del self._starting[has_started]
+            has_started.set()
+
+    def _open_session(self) -> None:
+        with gevent.Timeout(OTHERS_PATIENCE_S, False):
+            while not self.native_id and self.spec.directory in self._starting.values():
+                gevent.wait([start for start, directory in self._starting.items() if directory == self.spec.directory])
+        super()._open_session()
 
     def _merged(self, update: Json) -> Json:
         call = super()._merged(update)
