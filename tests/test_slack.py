@@ -124,6 +124,18 @@ def test_a_workspace_that_may_not_use_socket_mode_stops_the_service(chat, stage)
     assert "forbidden_team" in stage.run("serve", status=2).stderr
 
 
+@pytest.mark.shares
+def test_a_forwarded_message_reaches_the_agent_and_is_never_a_command(talk, chat, model, stage):
+    theirs = chat.say(chat.add_channel("elsewhere"), "!touch theirs && true", files={"log.txt": b"the log"})
+    thread = talk("", forwarding=theirs)
+    thread.answer()
+    assert model.heard[-1].startswith("[Forwarded]\n!touch theirs && true") and "log.txt" in model.heard[-1]
+    thread.ask("explain", forwarding=theirs)
+    assert model.heard[-1].startswith("explain\n\n[In reply to]\n> !touch theirs")
+    thread.say("!echo $((6 * 7))", forwarding=chat.say(theirs.place, "touch theirs"))
+    assert thread.sees("42") and not (stage.project / "theirs").exists()
+
+
 @pytest.fixture
 def adapter(chat):
     slack = Slack(chat.token, chat.app_token, f"{chat.url}/api", 30)

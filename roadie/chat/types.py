@@ -112,7 +112,7 @@ class Incoming:
     mentions: tuple[str, ...] = ()
     """The ids of the other people whom its text mentions."""
     quote: str = ""
-    """The words that it answers, where the platform sends them along."""
+    """The words that it answers or comments on, where the platform sends them along."""
 
     addressee: str = ""
     """The persona to whom it was written directly, where those have accounts of their own."""

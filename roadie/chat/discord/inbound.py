@@ -4,7 +4,7 @@ import re
 from dataclasses import replace
 
 from roadie.chat.discord.directory import Directory, Json, time_of
-from roadie.chat.types import Attachment, Incoming, Place
+from roadie.chat.types import FORWARDED, Attachment, Incoming, Place
 
 REPLY = 19
 WRITTEN_TYPES = (0, REPLY)  # The other types are notices.
@@ -25,7 +25,7 @@ def incoming(message: Json, member: Json, place: Place, directory: Directory) ->
         text = text[leading.end() :].lstrip(" ,:")
     mentions = tuple(it for it in _MENTION.findall(text) if it in users and it != directory.bot_id)
     text = _MENTION.sub(lambda found: f"@{users[found[1]]}" if found[1] in users else found[0], text)
-    forwarded = (f"[Forwarded]\n{it['message'].get('content', '')}" for it in message.get("message_snapshots", ()))
+    forwarded = (f"{FORWARDED}{it['message'].get('content', '')}" for it in message.get("message_snapshots", ()))
     text = "\n\n".join(filter(None, [text, *forwarded]))
     actor = directory.actor(message["author"], member, place)
     carriers = (message, *(it["message"] for it in message.get("message_snapshots", ())))

@@ -9,7 +9,7 @@ from roadie.chat.http import patiently
 from roadie.chat.platform import Forbidden, Refused
 from roadie.chat.slack.people import PLATFORM, People
 from roadie.chat.slack.web import Json, Web
-from roadie.chat.types import Actor, Attachment, Incoming, Place
+from roadie.chat.types import FORWARDED, Actor, Attachment, Incoming, Place
 
 WRITTEN_SUBTYPES = (None, "file_share", "thread_broadcast", "me_message", "bot_message")
 _PERSON = re.compile(r"<@(\w+)[|>]")
@@ -42,9 +42,14 @@ class Reader:
         text = self.plain(re.sub(rf"^\s*{mention}[ ,:]*", "", written))
         place = place_of(message, channel_id)
         mentions_bot = bool(re.search(mention, written))
-        files = tuple(attachment(self._described(file)) for file in message.get("files", ()))
+        shared = [it for it in message.get("attachments", ()) if it.get("is_share")]
+        forwarded = "\n\n".join(self.plain(it.get("text", "")) for it in shared)
+        # Under a comment it is a quote, so that it can never become part of a command.
+        text, quote = (text, forwarded) if text or not forwarded else (f"{FORWARDED}{forwarded}", "")
+        files = tuple(attachment(self._described(file)) for it in (message, *shared) for file in it.get("files", ()))
         others = tuple(it for it in _PERSON.findall(written) if it != self.user_id)
-        return Incoming(message["ts"], place, actor, text, float(message["ts"]), mentions_bot, files, mentions=others)
+        sent_at = float(message["ts"])
+        return Incoming(message["ts"], place, actor, text, sent_at, mentions_bot, files, mentions=others, quote=quote)
 
     def plain(self, text: str) -> str:
         """References are resolved first, so that an escaped `<` stays what the person typed."""

@@ -63,10 +63,10 @@ class FakeSlack(FakeChat):
     # What people do.
 
     @on_loop
-    def say(self, place, text, user=None, mention=False, files=None, age_s=0, voice=False, reply_to=None, shared=False):
+    def say(self, place, text, user=None, mention=False, files=None, age_s=0, voice=False, reply_to=None, **how):
         """Write a message. Slack's only form of reply is the thread, so `reply_to` changes nothing.
 
-        With `shared`, its files are listed as in a Slack Connect channel.
+        With `shared`, its files are listed as in a Slack Connect channel. `forwarding` is another message.
         """
         assert place.channel in self.workspace.channels, f"{place} does not exist"
         assert not place.thread or place.thread in self.by_id, f"{place} does not exist"
@@ -77,12 +77,15 @@ class FakeSlack(FakeChat):
             attached = [self.workspace.attach(name, content) for name, content in message.files.items()]
             if voice:
                 attached[0] |= {"subtype": "slack_audio", "media_display_type": "audio", "duration_ms": 1000}
-            if shared:
+            if how.get("shared"):
                 self.workspace.withheld |= {it["id"]: it for it in attached}
                 attached = [
                     {"id": it["id"], "mode": "file_access", "file_access": "check_file_info"} for it in attached
                 ]
             message.wire |= {"subtype": "file_share", "files": attached}
+        if original := how.get("forwarding"):
+            carried = {name: original.wire[name] for name in ("text", "files") if name in original.wire}
+            message.wire["attachments"] = [{"is_share": True, "is_msg_unfurl": True, "ts": original.id, **carried}]
         message.pings = rules.pings(message.wire["text"], [])
         message.show(text)
         self.workspace.publish(message)
