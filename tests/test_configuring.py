@@ -146,6 +146,8 @@ def test_a_binding_outlasts_a_restart_and_yields_to_the_file(stage, chat):
     assert "overruled" in sources()[f"slack:{other.channel}"] and not explain(stage, other.channel)["answered"]
     stage.run("project", "remove", other.channel)
     assert sources() == {}
+    stage.configure({"dm": {"directory": str(stage.project), "who": f"user:{chat.owner.id}"}})
+    assert list(sources()) == ["dm"]
 
 
 @pytest.mark.on("discord")

@@ -8,7 +8,7 @@ from pathlib import Path
 from roadie.access.capabilities import Capability
 from roadie.access.channel_file import ChannelFile
 from roadie.access.gate import Denied
-from roadie.access.policy import Policies
+from roadie.access.policy import DIRECT, Policies
 from roadie.chat.types import Actor, Channel, Place
 from roadie.errors import UsageError
 from roadie.plugin import Roadie
@@ -65,7 +65,7 @@ def listing(policies: Policies) -> list[dict[str, str]]:
 
     rows = [
         row(key, entry["directory"], entry.get("project", ""), policies.origins[key]["directory"])
-        for key, entry in policies.channels.items()
+        for key, entry in {**policies.channels, DIRECT: policies.dm}.items()
         if "directory" in entry
     ]
     for key, directory in sorted(policies.bindings.items()):
