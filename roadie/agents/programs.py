@@ -63,14 +63,14 @@ def files(program: str) -> list[Path]:
     return found
 
 
-def version(program: str | Path, **variables: str) -> tuple[int, ...]:
+def version(program: str | Path, environment: Mapping[str, str] | None = None) -> tuple[int, ...]:
     """Empty if it does not run."""
     try:
         said = subprocess.check_output(
             [program, "--version"],
             stdin=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
-            env=os.environ | variables,
+            env=environment,
             timeout=VERSION_PATIENCE_S,
         )
     except (OSError, subprocess.SubprocessError):

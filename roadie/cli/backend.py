@@ -31,6 +31,8 @@ Examples:
 
 from __future__ import annotations
 
+import os
+
 from roadie.cli._client import note, show
 from roadie.cli._table import show_rows
 from roadie.errors import UsageError
@@ -67,7 +69,7 @@ def _describe(settings: Settings, program: Program) -> Json:
     except UsageError:
         path, found = "", "missing"
     else:  # Its package would tell the version at once, but not whether it runs.
-        found = ".".join(map(str, version(path, **dict(program.hastened_by)))) or "broken"
+        found = ".".join(map(str, version(path, os.environ | dict(program.hastened_by)))) or "broken"
     return {"name": program.id, "title": program.title, "version": found, "tested": program.pinned, "path": path}
 
 

@@ -12,7 +12,6 @@ from pathlib import Path
 from typing import NamedTuple
 
 import gevent
-from gevent import subprocess
 from gevent.lock import BoundedSemaphore
 from gevent.pool import Group
 
@@ -35,7 +34,7 @@ from roadie.agents.pi.errand import Errand
 from roadie.agents.pi.host import Host, HostSettings
 from roadie.agents.pi.session import PiSession
 from roadie.agents.pi.terminal import PiTerminal
-from roadie.agents.programs import parse_version
+from roadie.agents.programs import parse_version, version
 from roadie.agents.routing import Router
 from roadie.agents.sandbox.bubblewrap import Bubblewrap, NoSandbox
 from roadie.errors import UsageError
@@ -103,10 +102,10 @@ class Pi(Backend):
 
     def start(self) -> None:
         try:
-            program.require(self._first_host.greet(), self._settings.host.program)
+            program.require(parse_version(self._first_host.greet()), self._settings.host.program)
         except AgentError as error:
             path = self._settings.host.program
-            program.require(self._ask_version(), path)
+            program.require(version(path, self._settings.host.environment), path)
             raise UsageError(f"{path} does not start. {error}\n{program.CURE}") from None
         self.about = f"Pi {self._first_host.version} at {self._settings.host.program}"
         self._greenlets.spawn(self._reclaim)
@@ -355,15 +354,6 @@ class Pi(Backend):
                 if host.ending or (host is not warm and not host.guests and host.used_at < before):
                     host.stop()
                     del self._hosts[host]
-
-    def _ask_version(self) -> str:
-        settings = self._settings.host
-        try:
-            command = [settings.program, "--version"]
-            result = subprocess.run(command, env=settings.environment, capture_output=True, text=True, timeout=20)
-        except (OSError, subprocess.TimeoutExpired):
-            return ""
-        return str(result.stdout + result.stderr).strip() if result.returncode == 0 else ""
 
 
 def _confined(spec: SessionSpec, native_id: str, folder: str | None) -> str:

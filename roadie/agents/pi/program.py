@@ -4,7 +4,7 @@ import os
 from collections.abc import Mapping
 from pathlib import Path
 
-from roadie.agents.programs import Program, parse_version
+from roadie.agents.programs import Program
 from roadie.errors import UsageError
 
 PI = Program(
@@ -19,6 +19,6 @@ def agent_dir(variables: Mapping[str, str]) -> Path:
     return Path(os.path.expanduser(variables.get("PI_CODING_AGENT_DIR") or "~/.pi/agent")).absolute()
 
 
-def require(version: str, path: str) -> None:
-    if () < parse_version(version) < OLDEST:
-        raise UsageError(f"{path} is Pi {version}, which is too old.\n{CURE}")
+def require(version: tuple[int, ...], path: str) -> None:
+    if () < version < OLDEST:
+        raise UsageError(f"{path} is Pi {'.'.join(map(str, version))}, which is too old.\n{CURE}")
