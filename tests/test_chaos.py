@@ -40,3 +40,17 @@ def test_the_count_finds_each_kind_of_failure():
             "stale status lines": [status],
             "stale ⏳ marks": [topic.first],
         }
+
+
+def test_the_count_excuses_only_what_an_unconfirmed_post_says_again():
+    with FakeSlack() as chat:
+        chat.may_repeat_posts = True
+        crowd = Crowd(chat, chat.add_channel("project"), Random(1), threads=1)
+        for _ in range(2):
+            crowd.write()
+        doubted = chat.say(crowd.topics[0].place, "Done with slack1. Done with slack2.", user=chat.bot)
+        chat.say(doubted.place, "Done with slack2.", user=chat.bot)
+        assert tally(crowd)["answered twice"] == ["slack2"]
+        doubted.is_unconfirmed = True
+        found = {name: cases for name, cases in tally(crowd).items() if cases}
+        assert found == {"answered alone": ["slack1", "slack2"], "repeated posts": [doubted]}

@@ -12,7 +12,9 @@ parser.add_argument("--seed", type=int, default=Plan.seed, help="chooses the mes
 parser.add_argument("--messages", type=int, default=Plan.messages, help="on each platform")
 parser.add_argument("--threads", type=int, default=Plan.threads, help="on each platform")
 parser.add_argument("--kills", type=int, default=Plan.kills, help="of Roadie and Pi together")
-parser.add_argument("--keep", type=Path, metavar="FOLDER", help="leave the log and the database in this new folder")
+parser.add_argument(
+    "--keep", type=Path, metavar="FOLDER", help="leave the log, the database and the chat in this new folder"
+)
 options = parser.parse_args()
 if unknown := set(options.platforms) - set(FAKES):
     parser.error(f"there is no fake of {', '.join(sorted(unknown))}")

@@ -120,6 +120,7 @@ class Storm:
         leftovers = {it: _describe(it) for it in self._processes() if it.pid not in (stage.process.pid, *hosts)}
         stage.stop()
         leftovers |= {it: _describe(it) for it in self._processes()}
+        self._write_down_chat()
         return self._report(list(leftovers.values()))
 
     def clear_up(self):
@@ -198,6 +199,13 @@ class Storm:
         """Whatever Roadie starts works somewhere in the stage's home, whoever its parent is by now."""
         working = (it for it in psutil.process_iter(["cwd"]) if it.info["cwd"])
         return [it for it in working if Path(it.info["cwd"]).is_relative_to(self._stage.home)]
+
+    def _write_down_chat(self):
+        """What the fakes show is gone once they stop, and a failure cannot be traced without it."""
+        with (self._stage.home / "chat.txt").open("w") as file:
+            for it in (message for chat in self._stage.chats for message in chat.by_id.values()):
+                marks = [*it.buttons, *it.reactions, *["unconfirmed"] * it.is_unconfirmed]
+                print(it.place, it.id, it.author.name, marks, repr(it.text[-300:]), file=file)
 
     def _report(self, leftovers):
         posts = [post for chat in self._stage.chats for post in chat.by_id.values() if post.author == chat.bot]

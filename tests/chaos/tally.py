@@ -16,11 +16,12 @@ def tally(crowd, asked_together=()):
     found = {name: [] for name in (*OUTCOMES, REPEATS, *FAILURES)}
     for topic in crowd.begun:
         posts = crowd.chat.posts(topic.place)
-        if crowd.chat.may_repeat_posts:
-            found[REPEATS] += (repeats := _superseded(posts))
-            posts = [post for post in posts if post not in repeats]
-        _judge(topic, posts, asked_together, found)
-        found["stale status lines"] += [post for post in posts if "Stop" in post.buttons]
+        said = {post: tickets_answered(post) for post in posts}
+        repeats = _superseded(said) if crowd.chat.may_repeat_posts else {}
+        found[REPEATS] += repeats
+        said |= {post: [ticket for ticket in said[post] if ticket not in again] for post, again in repeats.items()}
+        _judge(topic, said, asked_together, found)
+        found["stale status lines"] += [post for post in posts if "Stop" in post.buttons and post not in repeats]
         found["stale ⏳ marks"] += [message for message in topic.messages.values() if message.reactions]
     homes = {ticket: topic.place for topic in (*crowd.topics, *crowd.doomed) for ticket in topic.messages}
     for post in list(crowd.chat.by_id.values()):
@@ -29,20 +30,23 @@ def tally(crowd, asked_together=()):
     return found
 
 
-def _superseded(posts):
-    """The posts that Roadie cannot have known of, and so wrote again. No other repeat is excused."""
+def _superseded(said):
+    """The posts that Roadie cannot have known of, each with the answers that it wrote again. No other repeat is excused.
 
-    def is_said_again(at):
-        later = {ticket for post in posts[at + 1 :] for ticket in tickets_answered(post)}
-        return "Stop" in posts[at].buttons or later & set(tickets_answered(posts[at]))
+    On IRC a post is a run of lines, of which the first may have had their receipts.
+    """
+    found, later = {}, set()
+    for post, tickets in reversed(said.items()):
+        if post.is_unconfirmed and ((again := later & set(tickets)) or "Stop" in post.buttons):
+            found[post] = again
+        later.update(tickets)
+    return found
 
-    return [post for at, post in enumerate(posts) if post.is_unconfirmed and is_said_again(at)]
 
-
-def _judge(topic, posts, asked_together, found):
+def _judge(topic, said, asked_together, found):
     answers, shared, noticed = [], set(), set()
-    for post in posts:
-        tickets = [ticket for ticket in tickets_answered(post) if ticket in topic.messages]
+    for post, answered in said.items():
+        tickets = [ticket for ticket in answered if ticket in topic.messages]
         answers += tickets
         shared.update(tickets if len(tickets) > 1 else ())
         if GIVING_UP in post.text:
