@@ -121,10 +121,7 @@ class Seat:
         result: Promise[AgentSession] = Promise()
 
         def attempt() -> None:
-            try:
-                result.set(self.workshop.backends[backend].open(spec, native_id, self))
-            except Exception as error:
-                result.set_exception(error)
+            result.keep(lambda: self.workshop.backends[backend].open(spec, native_id, self))
             self.mailbox.put(None)
 
         self._trial_payer = payer

@@ -103,14 +103,7 @@ class Web:
     def ask_ahead(self, method: str) -> None:
         """The next `ask` of this method takes the answer, or the failure."""
         self._asked_ahead[method] = answer = Promise[Json]()
-
-        def fetch() -> None:
-            try:
-                answer.set(self._call(method, "", params={}))
-            except Exception as error:
-                answer.set_exception(error)
-
-        gevent.spawn(fetch)
+        gevent.spawn(answer.keep, partial(self._call, method, "", params={}))
 
     def ask(self, method: str, **params: Any) -> Json:
         """Call a method that takes a form, as the reading ones do."""

@@ -77,14 +77,11 @@ class Keyring:
         """On a greenlet of its own: if a turn is stopped in the middle of a renewal, the new token is still stored."""
         token: Promise[str] = Promise()
 
-        def work() -> None:
-            try:
-                with self._locks[key]:
-                    token.set(self._current(key, refused))
-            except Exception as error:
-                token.set_exception(error)
+        def work() -> str:
+            with self._locks[key]:
+                return self._current(key, refused)
 
-        gevent.spawn(work)
+        gevent.spawn(token.keep, work)
         return token.outcome()
 
     def _current(self, key: Key, refused: str) -> str:
