@@ -187,6 +187,18 @@ def test_a_line_without_a_receipt_is_the_only_one_sent_again(talk, chat, model):
     assert said(chat, thread.place)[:-1] == ["one", "two", "two", "three", "four"]
 
 
+@pytest.mark.on("scripted-irc")
+def test_a_stop_lets_an_answer_end(talk, chat, stage, model):
+    model.on("count", "\n".join(lines := list("abcdefgh")))
+    stage.env["ROADIE_IRC_LINE_INTERVAL"] = "0.1"
+    chat.server.offers = ("account-tag message-tags", "sasl=PLAIN")
+    thread = talk("count", unheard=False)
+    chat.wait(lambda: said(chat, thread.place), "the first line")
+    stage.stop()
+    chat.wait(lambda: said(chat, thread.place)[:8] == lines, "the other lines")
+    assert not stage.sql("SELECT key FROM delivery WHERE is_pending")
+
+
 def test_over_tls_a_paired_person_adds_a_key_that_stays_in_the_query(talk, chat, stage, tmp_path):
     stage.env["ROADIE_IRC_URL"] = chat.serve_tls(tmp_path / "server.pem")
     (tmp_path / "password").write_text(stage.env.pop("ROADIE_IRC_PASSWORD"))

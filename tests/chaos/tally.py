@@ -31,7 +31,7 @@ def tally(crowd, asked_together=()):
 
 
 def _superseded(said):
-    """The posts that Roadie cannot have known of, each with the answers that it wrote again. No other repeat is excused.
+    """The posts that Roadie cannot have known of, each with the answers that it wrote again. Nothing else is excused.
 
     On IRC a post is a run of lines, of which the first may have had their receipts.
     """

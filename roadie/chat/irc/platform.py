@@ -7,6 +7,8 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 
+import gevent
+
 from roadie.chat.irc import history, outbound
 from roadie.chat.irc.connection import Connection
 from roadie.chat.irc.host import Host
@@ -17,9 +19,10 @@ from roadie.chat.irc.roster import Move
 from roadie.chat.irc.server import HISTORY, is_channel, lower
 from roadie.chat.irc.wire import command, is_error, parameter
 from roadie.chat.lanes import Lanes
-from roadie.chat.platform import Abilities, ChatError, Forbidden, Listener, Platform, Refused
+from roadie.chat.platform import Abilities, ChatError, Forbidden, Listener, Platform, Refused, Unavailable
 from roadie.chat.types import Actor, Channel, CommandHint, Content, Incoming, Place, Presence
 from roadie.errors import UsageError
+from roadie.promise import Promise
 
 log = logging.getLogger(__name__)
 
@@ -27,6 +30,8 @@ QUERY = "@"
 LINES_PER_PART = 10
 LOG_IN = "I only answer people who are logged in to services. Identify with NickServ, then say that again."
 LOG_IN_EVERY_LINES = 15
+LAST_POST_S, LAST_RECEIPT_S = 2, 5
+"""How long after being stopped it begins a post, and waits for one to end."""
 
 
 class Irc(Platform):
@@ -57,13 +62,22 @@ class Irc(Platform):
         self._arrived: dict[str, tuple[list[str], int]] = {}
         """For each post that broke off, its lines and how many of them are known to have arrived."""
         self._next_reminder_at = 0.0
+        self._posts_under_way = 0
+        self._stopped_at = math.inf
         self._listener: Listener
 
     def run(self, listener: Listener, commands: Sequence[CommandHint]) -> None:
         self._listener = listener
+        ending: Promise[None] = Promise()
+        staying = gevent.spawn(ending.keep, self._connection.run)
         try:
-            self._connection.run()
+            ending.outcome()
         finally:
+            # Posts need this connection, and one that is cut off has to be said again.
+            self._stopped_at = time.monotonic()
+            while self._posts_under_way and time.monotonic() < self._stopped_at + LAST_RECEIPT_S:
+                gevent.sleep(0.02)
+            staying.kill()
             self._cast.close()
             self._lanes.close()
 
@@ -99,27 +113,13 @@ class Irc(Platform):
         return Actor(self.id, lower(user_id), self._people.nick(lower(user_id)))
 
     def post(self, place: Place, key: str, content: Content) -> str:
-        """Tried again, it goes on at the first line that has no receipt."""
-        lines = outbound.lines(content, [self._people.nick(user_id) for user_id in content.notify])
-        earlier, done = self._arrived.get(key, (lines, 0))
-        done = done if earlier == lines else 0
-        voice = self._cast.voice(content.speaker, place.channel if is_channel(place.channel) else "")
-        is_unsigned = bool(content.speaker)
-        while done < len(lines):
-            target = self._target(place.channel)
-            some = lines[done : done + self._connection.server.batch_limits[0]]
-            if voice:
-                try:
-                    _say(voice, target, some)
-                except ChatError:
-                    voice = None
-                    continue
-            else:
-                _say(self._connection, target, outbound.signed(content.speaker, some) if is_unsigned else some)
-                is_unsigned = False
-            done += len(some)
-            self._arrived[key] = lines, done
-        self._arrived.pop(key, None)
+        if time.monotonic() > self._stopped_at + LAST_POST_S:
+            raise Unavailable("Roadie is stopping")
+        self._posts_under_way += 1
+        try:
+            self._post(place, key, content)
+        finally:
+            self._posts_under_way -= 1
         return key
 
     def edit(self, place: Place, message_id: str, content: Content) -> None:
@@ -149,6 +149,29 @@ class Irc(Platform):
 
     def link(self, place: Place) -> str:
         return f"the query with {place.channel[1:]}" if place.channel.startswith(QUERY) else place.channel
+
+    def _post(self, place: Place, key: str, content: Content) -> None:
+        """Tried again, it goes on at the first line that has no receipt."""
+        lines = outbound.lines(content, [self._people.nick(user_id) for user_id in content.notify])
+        earlier, done = self._arrived.get(key, (lines, 0))
+        done = done if earlier == lines else 0
+        voice = self._cast.voice(content.speaker, place.channel if is_channel(place.channel) else "")
+        is_unsigned = bool(content.speaker)
+        while done < len(lines):
+            target = self._target(place.channel)
+            some = lines[done : done + self._connection.server.batch_limits[0]]
+            if voice:
+                try:
+                    _say(voice, target, some)
+                except ChatError:
+                    voice = None
+                    continue
+            else:
+                _say(self._connection, target, outbound.signed(content.speaker, some) if is_unsigned else some)
+                is_unsigned = False
+            done += len(some)
+            self._arrived[key] = lines, done
+        self._arrived.pop(key, None)
 
     def _target(self, channel_id: str) -> str:
         if channel_id.startswith(QUERY):
