@@ -94,12 +94,12 @@ prepare_agent() (
 prepare_tests() {
     prepare_python test
     prepare_programs
-    prepare_agent pi
     waiting=
     for name in claude codex gemini; do
         prepare_agent "$name" &
         waiting="$waiting $!"
     done
+    prepare_agent pi
     prepare_counterparts
     for job in $waiting; do wait "$job"; done
     "$python" -m compileall -q "$root/roadie"
