@@ -57,10 +57,18 @@ def gemini(stage):
     return bare, lambda: bare.call("session/prompt", False, sessionId=session, prompt=text), b"stopReason"
 
 
+def new_thread(stage, chat, times):
+    thread = Thread.start(chat, stage.channel, "hello")
+    thread.answer()
+    times.append(thread.posts[0].created_at - thread.first.delivered_at)
+    time.sleep(5)  # For the next spare.
+    return thread
+
+
 def bench_backends():
     """From a message to its first text on Slack, beside driving the program directly"""
     for drive in (claude, codex, gemini):
-        name, through, direct = drive.__name__, [], []
+        name, new, through, direct = drive.__name__, [], [], []
         with staged() as (stage, chat, model):
             use_agents(stage, name)
             stage.bind(backend=name)
@@ -68,10 +76,7 @@ def bench_backends():
             stage.start(ROADIE_TITLES=0)
             bare, prompt, end = drive(stage)
             time.sleep(5)
-            thread = Thread.start(chat, stage.channel, "hello")
-            thread.answer()
-            first = thread.posts[0].created_at - thread.first.delivered_at
-            time.sleep(5)
+            thread = new_thread(stage, chat, new)
             for number in range(1, ROUNDS + 1):
                 message = thread.say("again")
                 thread.answer(number + 1)
@@ -86,5 +91,7 @@ def bench_backends():
             bare.process.kill()
             bare.process.communicate()
             size = memory(stage)
+            for _ in range(4):
+                new_thread(stage, chat, new)
         yield f"{name}, follow-up", ms(*through), f"directly {ms(*direct)}, {ms(median(through) - median(direct))} more"
-        yield f"{name}, new thread", ms(first), f"{mb(size)} in all, with Pi and a spare"
+        yield f"{name}, new thread", ms(*new), f"{mb(size)} in all, with Pi and a spare"
