@@ -36,6 +36,7 @@ KILLS = ("SIGKILL", "SIGKILL to Pi", "SIGTERM", "SIGUSR2", "SIGKILL", "SIGKILL t
 FAULTS_PER_ROUND = 3
 LONGEST_LULL_S = 6
 PATIENCE_S = 45
+ARRIVAL_S = 0.25  # What Roadie sent just before it died may still be on its way through the fakes.
 
 
 @dataclass(frozen=True)
@@ -179,8 +180,10 @@ class Storm:
 
     def _relaunch(self, number):
         self._stage.stop(number)
-        for crowd in self._crowds if number == signal.SIGKILL else ():
-            crowd.note_crash()
+        if number == signal.SIGKILL:
+            time.sleep(ARRIVAL_S)
+            for crowd in self._crowds:
+                crowd.note_crash()
         self._readies = self._stage.stderr.count("INFO ready")
         self._stage.launch()
 
